@@ -1,0 +1,1 @@
+"""Teach language models to search, and improve them with APA or PPO."""

@@ -1,0 +1,4 @@
+from sos_lightning.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""One small module a command: parsing and printing only."""

@@ -1,0 +1,60 @@
+"""Choose a command before importing it, and turn its errors into one line.
+
+A command is a module with `parse(arguments)`, which checks what it can without doing the work,
+and `execute(parsed)`, which does it and returns a summary for `results.json`.
+"""
+
+import importlib
+import shlex
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import FrameType
+from typing import Any
+
+from sos_lightning.errors import Interrupted, UserError, require
+
+COMMANDS = {
+    "run": "Run a recipe's stages in order; the same line again resumes it",
+    "fit": "Train one stage from a config",
+    "validate": "Measure a checkpoint or a config's model on the validation split",
+    "test": "Measure it on the test split",
+    "generate": "Make a Countdown data set, or traces for given problems",
+    "score": "Verify Countdown traces from anywhere",
+    "evaluate": "Let a model search on Countdown problems, and report its accuracy",
+    "solve": "Show a model's search on one problem",
+    "sample": "Continue text with a model",
+    "export": "Turn a checkpoint into a folder that plain transformers loads",
+}
+TRAINER_COMMANDS = ("fit", "validate", "test")
+
+
+def prepare(line: Sequence[str]) -> Callable[[], dict[str, Any]]:
+    """Check a command line, and return the function that carries it out."""
+    name, *arguments = line
+    require(name in COMMANDS, f"unknown command {name!r}: choose from {', '.join(COMMANDS)}")
+    if name in TRAINER_COMMANDS:
+        name, arguments = "trainer", list(line)
+    command = importlib.import_module(f"sos_lightning.cli.{name}")
+    return partial(command.execute, command.parse(arguments))
+
+
+def main() -> None:
+    line = sys.argv[1:]
+    if not line or line[0] in ("-h", "--help"):
+        print("usage: sos-lightning COMMAND [--help] ...\n")
+        print("\n".join(f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items()))
+        sys.exit(0 if line else 2)
+    signal.signal(signal.SIGTERM, _stop)
+    try:
+        prepare(line)()
+    except (Interrupted, KeyboardInterrupt) as stop:
+        print(f"\nStopped. To go on: sos-lightning {shlex.join(line)}", file=sys.stderr)
+        sys.exit(getattr(stop, "code", 128 + signal.SIGINT))
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {' '.join(str(error).split())}")
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    raise Interrupted(number)

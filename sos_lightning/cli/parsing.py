@@ -1,0 +1,23 @@
+"""What the commands' parsers share."""
+
+import argparse
+from typing import NoReturn
+
+from sos_lightning.errors import UserError
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a wrong command line as one line, like every other mistake."""
+
+    def __init__(self, command: str, description: str | None) -> None:
+        super().__init__(f"sos-lightning {command}", description=description, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(message)
+
+
+def positive(text: str) -> int:
+    """An argument type: a whole number above zero."""
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, got {text!r}")
+    return int(text)

@@ -1,0 +1,18 @@
+"""The errors that the command line prints as one line, without a traceback."""
+
+
+class UserError(ValueError):
+    """A wrong option, path, file or combination. The message names the cause."""
+
+
+class Interrupted(SystemExit):
+    """A signal asked the run to stop, and everything needed to resume it has been saved."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(128 + signal_number)
+
+
+def require(condition: object, message: str) -> None:
+    """Raise a `UserError` with `message` unless `condition` holds."""
+    if not condition:
+        raise UserError(message)

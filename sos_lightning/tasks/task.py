@@ -1,0 +1,74 @@
+"""The interface between a task and the training loop. Text in, text and numbers out."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from sos_lightning.errors import UserError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from transformers import PreTrainedTokenizerBase
+
+Row = Mapping[str, Any]
+Split = Literal["train", "validation", "test"]
+
+
+class Rows(Protocol):
+    """A list of rows, or a `datasets.Dataset`."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Row: ...
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One score a response, and one value a response for each name in `Task.metrics`."""
+
+    values: Sequence[float]
+    metrics: Mapping[str, Sequence[float]] = field(default_factory=dict)
+
+
+class Task(ABC):
+    """A new task implements `rows`, `prompt` and `score`. The rest are optional abilities."""
+
+    metrics: tuple[str, ...] = ()
+    """The keys of `Scores.metrics`. They are logged as `val/<name>` and can be monitored."""
+
+    stop_strings: tuple[str, ...] = ()
+    """Text that ends a response, as the end token does."""
+
+    @abstractmethod
+    def rows(self, source: str, split: Split) -> Rows:
+        """One split of the data at `source`, in a fixed order."""
+
+    @abstractmethod
+    def prompt(self, row: Row, tokenizer: PreTrainedTokenizerBase) -> list[int]:
+        """The token ids that the model is given, special tokens included."""
+
+    @abstractmethod
+    def score(
+        self, rows: Sequence[Row], responses: Sequence[str], ended: Sequence[bool]
+    ) -> Scores:
+        """Score responses. `ended` is False where one was cut off by the length limit."""
+
+    def demonstration(self, row: Row) -> str:
+        """The response to imitate in supervised training, without an end token."""
+        raise UserError(f"{type(self).__name__} has no demonstrations to train on")
+
+    def tokenizer(self) -> PreTrainedTokenizerBase:
+        """The tokenizer for a model that is built from a config."""
+        raise UserError(f"{type(self).__name__} has no tokenizer: set the policy's tokenizer")
+
+    def token_features(self, tokenizer: PreTrainedTokenizerBase) -> np.ndarray | None:
+        """[vocabulary, features]: where new embeddings start. A row of zeros starts at random."""
+        return None
+
+    def generate(self, folder: Path, **options: Any) -> object:
+        """Write a data set that `rows` can read."""
+        raise UserError(f"{type(self).__name__} cannot generate data: set data.source")
