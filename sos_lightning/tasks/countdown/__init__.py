@@ -1,0 +1,1 @@
+"""Countdown: problems, search strategies, trace dialects and their verifier."""
