@@ -1,0 +1,1 @@
+"""Reading people's files, and writing ours whole or not at all."""

@@ -1,0 +1,49 @@
+"""Compare the settings that made a folder with the ones now asked for."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from sos_lightning.errors import UserError
+
+_SHOWN = 5
+_UNSET = object()
+
+
+def flatten(mapping: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"a": {"b": [{"c": 1}]}}` becomes `{"a.b.0.c": 1}`. A list of plain values stays whole."""
+    return dict(leaf for key, value in mapping.items() for leaf in _leaves(str(key), value))
+
+
+def require_same(old: Mapping[str, Any], new: Mapping[str, Any], where: str | Path) -> None:
+    """Raise a `UserError` that says which settings differ from those that made `where`."""
+    old, new = flatten(old), flatten(new)
+    changes = [
+        f"{key} was {_show(before)} and is now {_show(after)}"
+        for key in {**old, **new}
+        # Comparing the text too lets NaN equal itself.
+        if (before := old.get(key, _UNSET)) != (after := new.get(key, _UNSET))
+        and repr(before) != repr(after)
+    ]
+    if changes:
+        more = f"; and {len(changes) - _SHOWN} more" if len(changes) > _SHOWN else ""
+        raise UserError(
+            f"{where} was made with other settings: {'; '.join(changes[:_SHOWN])}{more}. "
+            "Use the same settings, or another folder"
+        )
+
+
+def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, tuple):
+        value = list(value)  # as it comes back from JSON or YAML
+    if isinstance(value, list) and any(isinstance(item, Mapping) for item in value):
+        value = dict(enumerate(value))
+    if isinstance(value, Mapping) and value:
+        for name, item in value.items():
+            yield from _leaves(f"{key}.{name}", item)
+    else:
+        yield key, value
+
+
+def _show(value: Any) -> str:
+    return "unset" if value is _UNSET else repr(value)
