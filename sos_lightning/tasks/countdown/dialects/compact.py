@@ -1,0 +1,203 @@
+"""The compact text: space-separated words, one token each.
+
+    47 : 42 61 66 ; 66 - 42 24 @ 61 24 61 - 24 37 47 dead @ 42 61 66 61 - 42 19 @ 66 19 ...
+
+It leaves out whatever follows from the rest: ids, moves, paths and the numbers that a step
+leaves. Reading puts them back, by keeping track of the states that have been generated.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from sos_lightning.tasks.countdown.events import (
+    ROOT,
+    Event,
+    Explore,
+    Garbled,
+    Generate,
+    GiveUp,
+    Move,
+    Outcome,
+    State,
+)
+from sos_lightning.tasks.countdown.problem import MAX_NUMBERS, Problem
+from sos_lightning.tasks.countdown.steps import Numbers, Step
+
+WHOLE_BELOW = 200
+"""Smaller numbers are one word. The others are base-100 pieces: 5200 is `52_ 0`."""
+
+OPERATORS = ("+", "-", "*", "/")
+UNKNOWN = "?"
+WORDS = (
+    *map(str, range(WHOLE_BELOW)),
+    *(f"{piece}_" for piece in range(100)),
+    *OPERATORS,
+    *(":", ";", "@", "goal", "dead", "fail", UNKNOWN),
+)
+
+# These match words with the space after each. Every repeat is bounded, to read in linear time.
+_NUMBER = "(?:[1-9]?[0-9] |1[0-9][0-9] |(?:[1-9]?[0-9]_ ){1,19}[1-9]?[0-9] )"
+_PROMPT = re.compile(rf"({_NUMBER}): ({_NUMBER}{{1,12}});(?: |\Z)")
+_PHRASE = re.compile(
+    rf"(?<![^ ])(?<!_ )(?:({_NUMBER}[-+*/] {_NUMBER}{_NUMBER})(?:({_NUMBER})(goal|dead) )?"
+    rf"|@ ((?:{_NUMBER}(?![-+*/] )){{1,12}})|fail )"
+)
+
+
+def write(events: Iterable[Event]) -> str:
+    words: list[str] = []
+    for event in events:
+        if type(event) is State:
+            nums = " ".join(map(_spell_number, event.nums))
+            words.append(f"@ {nums}" if words else f"{_spell_number(event.target)} : {nums} ;")
+        elif type(event) is Move or type(event) is Generate:
+            continue
+        elif type(event) is Explore:
+            words.append(_spell_step(event.step))
+        elif type(event) is Outcome:
+            words.append(f"{_spell_number(event.target)} {'goal' if event.goal else 'dead'}")
+        elif type(event) is Garbled:
+            words.append(f"{UNKNOWN} goal" if event.claims_goal else UNKNOWN)
+        else:
+            words.append("fail")
+    return " ".join(words)
+
+
+def read(text: str, problem: Problem) -> Iterator[Event]:
+    text = " ".join(text.split()) + " "
+    target, nums, position = problem.target, problem.nums, 0
+    if prompt := first_state(text):
+        state, position = prompt
+        nums = state.nums
+        position += 1
+        yield state
+    node = _Node(ROOT, (), legal=True)
+    nodes = _Nodes()
+    nodes.add(problem.nums, node)
+
+    for match in _PHRASE.finditer(text, position):
+        if match.start() > position:
+            yield from _garbled(text[position : match.start()])
+        position = match.end()
+        step_words, stated_target, outcome, state_words = match.groups()
+        if step_words:
+            step = _step(step_words)
+            rest = step.apply(nums)
+            yield Explore(step, rest)
+            child = node.child(step, nums, counted=not outcome)
+            if len(child.path) <= MAX_NUMBERS:  # Only slips go deeper, and could go on for ever.
+                nodes.add(rest, child)
+            if outcome:
+                yield Outcome(step.result, _numbers(stated_target)[0], outcome == "goal")
+            else:
+                yield Generate(child.id, target, rest, step)
+        elif state_words:
+            nums = _numbers(state_words)
+            node = nodes.visit(nums) or _Node(str(position), (), legal=False)
+            yield Move(node.id)
+            yield State(target, nums, node.path)
+        else:
+            yield GiveUp()
+    yield from _garbled(text[position:])
+
+
+def first_state(text: str) -> tuple[State, int] | None:
+    """The state in the prompt, and where the prompt ends."""
+    match = _PROMPT.match(text)
+    return match and (State(_numbers(match[1])[0], _numbers(match[2]), ()), match.end(2) + 1)
+
+
+@dataclass(slots=True)
+class _Node:
+    id: str
+    path: tuple[Step, ...]
+    legal: bool
+    children: int = 0
+
+    def child(self, step: Step, nums: Numbers, counted: bool) -> _Node:
+        legal = self.legal and step.is_correct() and step.is_available(nums)
+        child = _Node(f"{self.id},{self.children}", (*self.path, step), legal)
+        self.children += counted
+        return child
+
+
+class _Nodes:
+    """The generated states, found by their numbers in any order.
+
+    Of several with the same numbers, a visit means the oldest that is still unvisited, or else
+    the one visited last. That is right for a queue and for a stack. A state that was reached
+    legally always wins over one that a slip happened to give.
+    """
+
+    def __init__(self) -> None:
+        self._unvisited: dict[Numbers, deque[_Node]] = {}
+        self._fallback: dict[Numbers, _Node] = {}
+
+    def add(self, nums: Numbers, node: _Node) -> None:
+        key = tuple(sorted(nums))
+        if node.legal:
+            self._unvisited.setdefault(key, deque()).append(node)
+        elif key not in self._unvisited:
+            self._fallback[key] = node
+
+    def visit(self, nums: Numbers) -> _Node | None:
+        key = tuple(sorted(nums))
+        if unvisited := self._unvisited.get(key):
+            self._fallback[key] = unvisited.popleft()
+        return self._fallback.get(key)
+
+
+def _garbled(text: str) -> Iterator[Event]:
+    words = text.split()
+    if claims_goal := "goal" in words:
+        words = words[: words.index("goal") + 1]
+    # A garbled step still spends budget.
+    steps = [Explore(word, ()) for word in words if word in OPERATORS]
+    if steps:
+        steps[0].step = " ".join(words)
+    yield from steps
+    if claims_goal or (words and not steps):
+        yield Garbled(" ".join(words), claims_goal)
+
+
+@lru_cache(maxsize=1 << 16)
+def _spell_number(number: int) -> str:
+    if number < WHOLE_BELOW:
+        return str(number)
+    pieces = []
+    while number:
+        number, piece = divmod(number, 100)
+        pieces.append(str(piece))
+    return "_ ".join(reversed(pieces))
+
+
+@lru_cache(maxsize=1 << 16)
+def _spell_step(step: Step | str) -> str:
+    if isinstance(step, str):
+        return f"{UNKNOWN} + {UNKNOWN}"
+    left, right, result = map(_spell_number, (step.left, step.right, step.result))
+    return f"{left} {step.operator} {right} {result}"
+
+
+@lru_cache(maxsize=1 << 16)
+def _numbers(words: str) -> Numbers:
+    numbers, carried = [], 0
+    for word in words.split():
+        if word.endswith("_"):
+            carried = (carried + int(word[:-1])) * 100
+        else:
+            numbers.append(carried + int(word))
+            carried = 0
+    return tuple(numbers)
+
+
+@lru_cache(maxsize=1 << 16)
+def _step(words: str) -> Step:
+    operator = next(operator for operator in OPERATORS if operator in words)
+    left, right, result = _numbers(words.replace(operator, ""))
+    return Step(left, operator, right, result)

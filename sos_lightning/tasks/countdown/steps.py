@@ -1,0 +1,71 @@
+"""The rules of the game: one step, and a chain of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from sos_lightning.tasks.countdown.problem import Problem
+
+Numbers = tuple[int, ...]
+
+
+class Step(NamedTuple):
+    """`left operator right = result`, as somebody wrote it: it may be wrong."""
+
+    left: int
+    operator: str
+    right: int
+    result: int
+
+    def __str__(self) -> str:
+        return f"{self.left}{self.operator}{self.right}={self.result}"
+
+    def is_correct(self) -> bool:
+        left, operator, right, result = self
+        if operator == "+":
+            return left + right == result
+        if operator == "-":
+            return left - right == result >= 0
+        if operator == "*":
+            return left * right == result
+        return operator == "/" and right != 0 and left == result * right
+
+    def is_available(self, nums: Numbers) -> bool:
+        if self.left == self.right:
+            return nums.count(self.left) > 1
+        return self.left in nums and self.right in nums
+
+    def apply(self, nums: Numbers) -> Numbers:
+        """The untouched numbers in order, then the result."""
+        rest = list(nums)
+        if self.left in rest:
+            rest.remove(self.left)
+        if self.right in rest:
+            rest.remove(self.right)
+        return (*rest, self.result)
+
+
+@lru_cache(maxsize=1 << 16)
+def steps_between(a: int, b: int) -> tuple[Step, ...]:
+    """The legal steps on two numbers, in the paper's order."""
+    larger, smaller = (a, b) if a >= b else (b, a)
+    steps = (
+        Step(a, "+", b, a + b),
+        Step(a, "*", b, a * b),
+        Step(larger, "-", smaller, larger - smaller),
+    )
+    if smaller and larger % smaller == 0:
+        return (*steps, Step(larger, "/", smaller, larger // smaller))
+    return steps
+
+
+def solves(problem: Problem, chain: Iterable[Step | str]) -> bool:
+    """Whether `chain` is legal, uses each of the problem's numbers once and gives the target."""
+    nums = problem.nums
+    for step in chain:
+        if isinstance(step, str) or not (step.is_correct() and step.is_available(nums)):
+            return False
+        nums = step.apply(nums)
+    return nums == (problem.target,)

@@ -1,0 +1,182 @@
+"""The teachers: the paper's twelve searches, their mix, and the optimal path.
+
+A strategy is any function from a problem and a random generator to events.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
+from itertools import combinations, count
+from math import isqrt
+from operator import itemgetter
+from random import Random
+
+from sos_lightning.errors import require
+from sos_lightning.tasks.countdown.events import (
+    ROOT,
+    Event,
+    Explore,
+    Generate,
+    GiveUp,
+    Move,
+    Outcome,
+    State,
+)
+from sos_lightning.tasks.countdown.problem import Problem
+from sos_lightning.tasks.countdown.solver import solve
+from sos_lightning.tasks.countdown.steps import Numbers, Step, steps_between
+
+Strategy = Callable[[Problem, Random], Iterable[Event]]
+Heuristic = Callable[[Numbers, int], float]
+"""From a state's numbers and the target to a value. Lower is better."""
+
+
+def sum_heuristic(nums: Numbers, target: int) -> float:
+    """The mean distance of the numbers from the target."""
+    total = 0
+    for n in nums:
+        total += abs(n - target)
+    return total / len(nums)
+
+
+def mult_heuristic(nums: Numbers, target: int) -> float:
+    """The sum of each number's distance from the nearest divisor of the target other than 1."""
+    total = 0
+    for n in nums:
+        total += n - target if n >= target else _distance_to_divisor(n, target)
+    return total
+
+
+@lru_cache(maxsize=1 << 16)
+def _distance_to_divisor(n: int, target: int) -> int:
+    return min(abs(n - divisor) for divisor in _divisors(target))
+
+
+@lru_cache(maxsize=1 << 10)
+def _divisors(target: int) -> list[int]:
+    small = [d for d in range(2, isqrt(target) + 1) if target % d == 0]
+    return [*small, *(target // d for d in small), target]
+
+
+def ranked_children(
+    nums: Numbers, target: int, heuristic: Heuristic
+) -> list[tuple[float, Step, Numbers]]:
+    """Each step from a state, with its value and the numbers it leaves, best first."""
+    children = []
+    for i, j in combinations(range(len(nums)), 2):
+        untouched = nums[:i] + nums[i + 1 : j] + nums[j + 1 :]
+        for step in steps_between(nums[i], nums[j]):
+            child = (*untouched, step.result)
+            children.append((heuristic(child, target), step, child))
+    children.sort(key=itemgetter(0))
+    return children
+
+
+def depth_first(problem: Problem, rng: Random, heuristic: Heuristic) -> Iterator[Event]:
+    """Follow the best child at once, and drop children whose value exceeds the target."""
+    target = problem.target
+
+    def visit(node: str, state: State) -> Iterator[Event]:
+        yield state
+        children = ranked_children(state.nums, target, heuristic)
+        for index, (value, step, nums) in enumerate(children):
+            if value > target:
+                return
+            if index:
+                yield Move(node)
+                yield state
+            yield Explore(step, nums)
+            if len(nums) == 1:
+                yield Outcome(step.result, target, step.result == target)
+            else:
+                child = f"{node},{index}"
+                yield Generate(child, target, nums, step)
+                yield Move(child)
+                yield from visit(child, State(target, nums, (*state.path, step)))
+
+    for event in visit(ROOT, State(target, problem.nums, ())):
+        yield event
+        if type(event) is Outcome and event.goal:
+            return
+
+
+def breadth_first(
+    problem: Problem, rng: Random, heuristic: Heuristic, beam: int
+) -> Iterator[Event]:
+    """Take the `beam` best states from a queue, and queue the `beam` best children of each."""
+    target = problem.target
+    arrival = count()  # Of two states with one value, the earlier leaves the queue first.
+    queue = [(0.0, next(arrival), ROOT, State(target, problem.nums, ()))]
+    while queue:
+        for _, _, node, state in [heapq.heappop(queue) for _ in range(min(beam, len(queue)))]:
+            if node != ROOT:
+                yield Move(node)
+            yield state
+            if len(state.nums) == 1:
+                continue
+            children = ranked_children(state.nums, target, heuristic)[:beam]
+            rng.shuffle(children)
+            for index, (value, step, nums) in enumerate(children):
+                yield Explore(step, nums)
+                if len(nums) == 1:
+                    yield Outcome(step.result, target, step.result == target)
+                    if step.result == target:
+                        return
+                    child = f"{node},0"  # Dead ends are queued, but not counted.
+                else:
+                    child = f"{node},{index}"
+                    yield Generate(child, target, nums, step)
+                queued = State(target, nums, (*state.path, step))
+                heapq.heappush(queue, (value, next(arrival), child, queued))
+    yield GiveUp()
+
+
+def optimal(problem: Problem, rng: Random) -> Iterator[Event]:
+    """The winning steps alone."""
+    return follow(problem, solve(problem) or ())
+
+
+def follow(problem: Problem, chain: Sequence[Step]) -> Iterator[Event]:
+    """The events of a known solution. With no steps, the search gives up."""
+    nums, target = problem.nums, problem.target
+    yield State(target, nums, ())
+    for depth, step in enumerate(chain, 1):
+        nums = step.apply(nums)
+        yield Explore(step, nums)
+        if len(nums) > 1:
+            yield Generate(None, target, nums, step)
+            yield State(target, nums, tuple(chain[:depth]))
+    yield Outcome(nums[0], target, nums[0] == target) if chain else GiveUp()
+
+
+_HEURISTICS = {"sum": sum_heuristic, "mult": mult_heuristic}
+_DEPTH_FIRST: dict[str, Strategy] = {
+    f"dfs-{name}": partial(depth_first, heuristic=heuristic)
+    for name, heuristic in _HEURISTICS.items()
+}
+_BREADTH_FIRST: dict[str, Strategy] = {
+    f"bfs-{name}-{beam}": partial(breadth_first, heuristic=heuristic, beam=beam)
+    for name, heuristic in _HEURISTICS.items()
+    for beam in range(1, 6)
+}
+PAPER_STRATEGIES = (*_DEPTH_FIRST, *_BREADTH_FIRST)
+STRATEGIES: dict[str, Strategy] = {**_DEPTH_FIRST, **_BREADTH_FIRST, "optimal": optimal}
+
+# Twenty equal shares: a quarter for each depth-first search, a twentieth for each of the others.
+_MIX = (*_DEPTH_FIRST,) * 5 + (*_BREADTH_FIRST,)
+
+
+def check_strategy(name: str) -> None:
+    names = ("mix", *STRATEGIES)
+    require(name in names, f"unknown strategy {name!r}: choose from {', '.join(names)}")
+
+
+def choose_strategy(name: str, rng: Random) -> tuple[str, Strategy]:
+    """The strategy that a name stands for, with its own name: `mix` draws one of the twelve."""
+    if name == "mix":
+        name = rng.choice(_MIX)
+    elif name not in STRATEGIES:
+        check_strategy(name)
+    return name, STRATEGIES[name]
