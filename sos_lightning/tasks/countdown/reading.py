@@ -1,0 +1,173 @@
+"""Problems and traces from files, in the layouts that people publish them in."""
+
+import re
+import reprlib
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from sos_lightning.errors import UserError, require
+from sos_lightning.files.records import BARE, Record, read_records
+from sos_lightning.tasks.countdown.dialects import END_OF_TEXT, stated_problem
+from sos_lightning.tasks.countdown.problem import MAX_TRACE_CHARACTERS, check_problem
+
+_NUMBERS = ("nums", "numbers", "puzzles", "puzzle", "input")
+_TRACES = ("search_path", "trace", "trajectory", "trajectories")
+_USED = (*_NUMBERS, *_TRACES, "target", "output")
+_MAX_CELL_CHARACTERS = 1000
+
+_NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d{1,2})?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,\s]\d{3})+")
+
+
+def read_problems(path: str | Path, target: int | None = None) -> list[dict[str, Any]]:
+    """Rows with `nums` and `target`, and with `search_path` where the file has a trace.
+
+    `target` is for a file that gives none. It must agree with any that the file does give.
+    """
+    layout, rows = _Layout(target), []
+    for record in read_records(path, (*_NUMBERS, *_TRACES), optional=_USED):
+        with _located(record):
+            values = record.values
+            if BARE in values:
+                bare = values[BARE]
+                is_trace = isinstance(bare, str) and stated_problem(bare)
+                values = {"search_path" if is_trace else "nums": bare}
+            text = _first(values, _TRACES)
+            for trace in [""] if _is_blank(text) else _traces(text):
+                row = layout.problem(values, trace)
+                require(row["nums"] is not None, "no numbers, and no trace that states a problem")
+                require(row["target"] is not None, "no target: add that column, or give --target")
+                rows.append({**row, "search_path": trace} if trace else row)
+    return rows
+
+
+def read_traces(path: str | Path, target: int | None = None) -> list[dict[str, Any]]:
+    """Rows with `search_path`, `nums` and `target`.
+
+    The problem comes from the columns, or else from the trace's first line, or else is None.
+    """
+    layout, rows = _Layout(target), []
+    for record in read_records(path, _TRACES, optional=_USED, multiline=True):
+        with _located(record):
+            for trace in _traces(_first(record.values, (*_TRACES, BARE))):
+                rows.append({**layout.problem(record.values, trace), "search_path": trace})
+    return rows
+
+
+class _Layout:
+    """Finds each row's problem, and holds a file to one meaning of `input` and `output`."""
+
+    def __init__(self, target: int | None) -> None:
+        self.given = target
+        self.output_is_target: bool | None = None
+
+    def problem(self, values: Mapping[str, Any], trace: str) -> dict[str, Any]:
+        nums, target = self._from_columns(values)
+        if (nums is None or target is None) and (stated := stated_problem(trace)):
+            nums = list(stated.nums) if nums is None else nums
+            target = stated.target if target is None else target
+        if target is None:
+            target = self.given
+        elif self.given not in (None, target):
+            raise UserError(f"the file's target is {target}, but {self.given} was given")
+        if nums is not None and target is not None:
+            check_problem(nums, target)
+        return {"nums": nums, "target": target}
+
+    def _from_columns(self, values: Mapping[str, Any]) -> tuple[list[int] | None, int | None]:
+        target = None if _is_blank(values.get("target")) else _whole(values["target"], "target")
+        column = next((name for name in _NUMBERS if not _is_blank(values.get(name))), None)
+        if column is None:
+            return None, target
+        nums = _numbers(values[column], column)
+        if column != "input" or "target" in values:
+            return nums, target
+        if "output" not in values and self.given is not None:
+            require(
+                nums[-1] != self.given,
+                f"the last input, {self.given}, may be a number or the target: "
+                "name the column nums, or leave out --target",
+            )
+            return nums, None
+        output = values.get("output")
+        numeric = isinstance(output, int | float | Decimal) or (
+            isinstance(output, str) and _is_numeric(output)
+        )
+        if self.output_is_target is None:
+            self.output_is_target = numeric
+        require(
+            numeric == self.output_is_target,
+            f"output is {reprlib.repr(output)}, but the first row's is "
+            f"{'not ' * numeric}a number: it cannot be the target in some rows only",
+        )
+        return (nums, _whole(output, "output")) if numeric else (nums[:-1], nums[-1])
+
+
+@contextmanager
+def _located(record: Record) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{record.where}: {error}") from None
+
+
+def _first(values: Mapping[str, Any], names: Sequence[str]) -> Any:
+    return next((values[name] for name in names if name in values), None)
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and (not value or value.isspace()))
+
+
+def _is_numeric(text: str) -> bool:
+    text = text.strip().strip("'\"")
+    return bool(_NUMBER.fullmatch(text) or _THOUSANDS.fullmatch(text))
+
+
+def _traces(text: Any) -> list[str]:
+    """The traces in one value, without the end markers that pad them or part them."""
+    if not isinstance(text, str):
+        raise UserError(f"a trace must be text, not {reprlib.repr(text)}")
+    if len(text) > MAX_TRACE_CHARACTERS:
+        raise UserError(f"a trace of over {MAX_TRACE_CHARACTERS:,} characters")
+    text = text.replace("\r\n", "\n")
+    if END_OF_TEXT not in text:
+        return [text]
+    traces: list[list[str]] = []
+    for part in filter(str.strip, text.split(END_OF_TEXT)):
+        if not traces or stated_problem(part):
+            traces.append([part.lstrip()])
+        else:
+            traces[-1].append(part)
+    return [END_OF_TEXT.join(parts) for parts in traces] or [""]
+
+
+def _numbers(value: Any, column: str) -> list[int]:
+    if isinstance(value, str) and len(value) <= _MAX_CELL_CHARACTERS:
+        text = value.strip().strip("'\"").strip()
+        if text[:1] + text[-1:] in ("[]", "()", "{}"):
+            text = text[1:-1].strip()
+        text = text.removesuffix(",")
+        # In "1,000 25 4" and "1,000,25,4", a comma may not be what parts the numbers.
+        spaced = re.search(r"\s", text) and re.search(r"\d,\d{3}\b", text)
+        if spaced or re.search(r"\d[,\s]0\d\d\b", text):
+            raise UserError(f"{column} {value!r} is ambiguous: leave out thousands separators")
+        value = re.split(r"\s*[,;|]\s*|\s+", text)
+    if not isinstance(value, list) or not 0 < len(value) <= _MAX_CELL_CHARACTERS:
+        raise UserError(f"{column} must be a short list of numbers, not {reprlib.repr(value)}")
+    return [_whole(item, f"each of {column}") for item in value]
+
+
+def _whole(value: Any, name: str) -> int:
+    if type(value) is int:
+        return value
+    text = unicodedata.normalize("NFKC", str(value)[:_MAX_CELL_CHARACTERS]).strip().strip("'\"")
+    if isinstance(value, str) and _THOUSANDS.fullmatch(text):
+        raise UserError(f"{name} is ambiguous as {value!r}: leave out thousands separators")
+    if len(text) > 100 or not _NUMBER.fullmatch(text) or Decimal(text) != int(Decimal(text)):
+        raise UserError(f"{name} must be a whole number, not {reprlib.repr(value)}")
+    return int(Decimal(text))

@@ -1,0 +1,7 @@
+"""Any prompts, any reward."""
+
+from sos_lightning.tasks.text.classifier import ClassifierReward
+from sos_lightning.tasks.text.rewards import FunctionReward, Reward, WeightedSum
+from sos_lightning.tasks.text.task import TextTask
+
+__all__ = ["ClassifierReward", "FunctionReward", "Reward", "TextTask", "WeightedSum"]
