@@ -15,6 +15,7 @@ from sos_lightning.files.atomic import write_jsonl
 from sos_lightning.tasks.countdown.dataset import DatasetSettings, generate_dataset
 from sos_lightning.tasks.countdown.dialects import DIALECTS
 from sos_lightning.tasks.countdown.problem import check_problem
+from sos_lightning.tasks.countdown.reading import read_problems
 from sos_lightning.tasks.countdown.records import make_record
 from sos_lightning.tasks.countdown.strategies import STRATEGIES, check_strategy
 
@@ -72,8 +73,6 @@ def _write_dataset(parsed: argparse.Namespace) -> dict[str, Any]:
 
 
 def _write_traces(parsed: argparse.Namespace) -> dict[str, Any]:
-    from sos_lightning.tasks.countdown.reading import read_problems
-
     rows = read_problems(parsed.problems, parsed.target)
     counts = Counter(problems=len(rows), solved=0, unsolvable=0)
 

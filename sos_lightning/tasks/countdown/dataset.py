@@ -40,9 +40,12 @@ SPLITS = ("train", "validation", "test_inputs", "test_targets")
 MANIFEST = "manifest.json"
 
 # Held-out targets are in no other split, so they need no share of their own.
-_SHARES: dict[str, Split | None] = dict(
-    zip(SPLITS, ("train", "validation", "test", None), strict=True)
-)
+_SHARES: dict[str, Split | None] = {
+    "train": "train",
+    "validation": "validation",
+    "test_inputs": "test",
+    "test_targets": None,
+}
 # Rows a chunk, by numbers a problem. Chunks are seeded one by one: changing this changes the data.
 _CHUNK_ROWS = {2: 4000, 3: 4000, 4: 1000, 5: 200, 6: 20}
 _SCHEMA = pa.schema(
@@ -73,15 +76,15 @@ class DatasetSettings:
     held_out_targets: tuple[int, ...] = HELD_OUT_TARGETS
 
     def __post_init__(self) -> None:
-        for name, least in (("numbers", 0), ("count", 1), ("seed", 0), ("held_out_count", 1)):
+        for name, least in (("count", 1), ("seed", 0), ("held_out_count", 1)):
             value = getattr(self, name)
             require(
                 type(value) is int and value >= least,
                 f"{name} must be a whole number from {least} up, not {value!r}",
             )
         require(
-            MIN_NUMBERS <= self.numbers <= MAX_NUMBERS,
-            f"numbers must be from {MIN_NUMBERS} to {MAX_NUMBERS}, not {self.numbers}",
+            type(self.numbers) is int and MIN_NUMBERS <= self.numbers <= MAX_NUMBERS,
+            f"numbers must be from {MIN_NUMBERS} to {MAX_NUMBERS}, not {self.numbers!r}",
         )
         check_dialect(self.dialect)
         check_strategy(self.strategy)
@@ -109,17 +112,11 @@ def generate_dataset(
     The rows are the same for any number of `workers`, which defaults to one a core.
     """
     stored = {**asdict(settings), "held_out_targets": list(settings.held_out_targets)}
-    if (folder / MANIFEST).is_file():
-        manifest = _read_manifest(folder)
-        require_same(manifest["settings"], stored, folder)
-        return {"settings": stored, "splits": manifest["splits"]}
-    require(
-        not folder.exists() or (folder.is_dir() and not any(folder.iterdir())),
-        f"{folder} exists and is not a generated data set: choose a new or empty folder",
-    )
+    if summary := _reusable(folder, stored):
+        return summary
 
     with atomic_folder(folder) as scratch:
-        chunks = list(_plan(settings))
+        chunks = [chunk for split in SPLITS for chunk in _plan(settings, split)]
         total = sum(chunk.rows for chunk in chunks)
         if workers is None:  # A process takes about as long to start as a chunk takes to make.
             workers = min(available_cores(), total // (2 * _CHUNK_ROWS[settings.numbers]))
@@ -134,6 +131,7 @@ def generate_dataset(
         summary = {"settings": stored, "splits": splits}
         write_json(scratch / "dataset_dict.json", {"splits": list(SPLITS)})
         write_json(scratch / MANIFEST, {"format_version": FORMAT_VERSIONS["dataset"], **summary})
+        _reusable(folder, stored)  # Something else may have been put there in the meantime.
     return summary
 
 
@@ -159,8 +157,21 @@ def open_split(folder: Path, split: str) -> Dataset:
 
 def training_records(settings: DatasetSettings) -> Iterator[dict[str, Any]]:
     """The training rows, made in this process and not stored."""
-    for chunk in _plan_split(settings, "train"):
+    for chunk in _plan(settings, "train"):
         yield from _make_records(settings, chunk)
+
+
+def _reusable(folder: Path, settings: dict[str, Any]) -> dict[str, Any] | None:
+    """The summary of the data set in `folder`, or None if it is free. Refuses anything else."""
+    if (folder / MANIFEST).is_file():
+        manifest = _read_manifest(folder)
+        require_same(manifest["settings"], settings, folder)
+        return {"settings": settings, "splits": manifest["splits"]}
+    require(
+        not folder.exists() or (folder.is_dir() and not any(folder.iterdir())),
+        f"{folder} exists and is not a generated data set: choose a new or empty folder",
+    )
+    return None
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:
@@ -172,12 +183,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def _plan(settings: DatasetSettings) -> Iterator[_Chunk]:
-    for split in SPLITS:
-        yield from _plan_split(settings, split)
-
-
-def _plan_split(settings: DatasetSettings, split: str) -> Iterator[_Chunk]:
+def _plan(settings: DatasetSettings, split: str) -> Iterator[_Chunk]:
     size = _CHUNK_ROWS[settings.numbers]
     if split == "train":
         for index, start in enumerate(range(0, settings.count, size)):
@@ -222,7 +228,7 @@ def _write_split(
             counts["solved"] += sum(batch["solved"].to_pylist())
             counts["explored"] += sum(batch["explored"].to_pylist())
             progress.update(len(batch))
-    state = {
+    state: dict[str, Any] = {
         "_data_files": [{"filename": name}],
         "_fingerprint": hashlib.sha256(identity.encode()).hexdigest()[:16],
         "_format_columns": None,

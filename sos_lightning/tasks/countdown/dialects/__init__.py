@@ -46,7 +46,8 @@ def convert(trace: str, problem: Problem, dialect: str) -> str:
     """A trace of either dialect, in `dialect`."""
     if detect_dialect(trace) == dialect:
         return _strip_end(_strip_start(trace))
-    return write(read(trace, problem), dialect)
+    events = read(trace, problem)
+    return write(compact.settle_order(events) if dialect == "paper" else events, dialect)
 
 
 def prompt_text(problem: Problem, dialect: str) -> str:

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 from sos_lightning.tasks.countdown.events import (
     ROOT,
@@ -104,6 +105,22 @@ def read(text: str, problem: Problem) -> Iterator[Event]:
         else:
             yield GiveUp()
     yield from _garbled(text[position:])
+
+
+def settle_order(events: Iterable[Event]) -> list[Event]:
+    """List each generated state's numbers in the order that its first visit gives them.
+
+    A step does not say which copy of a repeated number it takes, so `read` assumes the first.
+    """
+    settled = list(events)
+    unvisited: dict[str | None, tuple[Explore | Generate, ...]] = {}
+    for before, event in pairwise(settled):
+        if isinstance(before, Explore) and isinstance(event, Generate):
+            unvisited[event.node] = before, event
+        elif isinstance(before, Move) and isinstance(event, State):
+            for earlier in unvisited.pop(before.node, ()):
+                earlier.nums = event.nums
+    return settled
 
 
 def first_state(text: str) -> tuple[State, int] | None:
