@@ -1,0 +1,228 @@
+"""Generated data sets, and the commands that write and score traces."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+
+import datasets
+import pytest
+
+from sos_lightning.cli.main import prepare
+from sos_lightning.errors import UserError
+from sos_lightning.tasks.countdown import CountdownTask, Problem, dataset, drawing
+from sos_lightning.tasks.countdown.dataset import (
+    SPLITS,
+    DatasetSettings,
+    generate_dataset,
+    open_split,
+)
+from sos_lightning.tasks.countdown.problem import HELD_OUT_TARGETS
+from sos_lightning.tasks.countdown.workers import ordered_map
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "v1" / "dataset"
+SETTINGS = DatasetSettings(numbers=3, count=4100, held_out_count=40)
+TINY = DatasetSettings(numbers=3, count=5, held_out_count=1)
+
+
+def run(*line):
+    return prepare(list(map(str, line)))()
+
+
+def contents(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def problems(split):
+    columns = split.to_dict()
+    return list(map(Problem, map(tuple, columns["nums"]), columns["target"]))
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("generated") / "data"
+    generate_dataset(folder, SETTINGS, workers=1)
+    return folder
+
+
+def test_plain_datasets_opens_every_split(folder):
+    loaded = datasets.load_from_disk(folder)
+    assert loaded.num_rows == dict(zip(SPLITS, (4100, 40, 40, 40), strict=True))
+    columns = {"nums", "target", "solution", "strategy", "search_path", "solved", "explored"}
+    assert set(loaded["train"].column_names) == columns
+
+
+def test_no_problem_or_held_out_target_leaks_between_splits_or_seeds(folder, tmp_path):
+    generate_dataset(tmp_path, replace(SETTINGS, seed=1, count=1000))
+    first, second = ({s: problems(open_split(f, s)) for s in SPLITS} for f in (folder, tmp_path))
+    assert first["train"][:1000] != second["train"]
+    both = {split: first[split] + second[split] for split in SPLITS}
+    for a, b in combinations(SPLITS, 2):
+        assert not {p.key for p in both[a]} & {p.key for p in both[b]}
+    for split in SPLITS:
+        assert {p.target in HELD_OUT_TARGETS for p in both[split]} == {split == "test_targets"}
+        assert split == "train" or len({p.key for p in first[split]}) == 40
+
+
+def test_the_data_is_the_same_for_any_number_of_workers(folder, tmp_path):
+    generate_dataset(tmp_path, SETTINGS, workers=2)
+    assert contents(tmp_path) == contents(folder)
+
+
+def test_held_out_problems_do_not_depend_on_the_size_teacher_or_dialect(folder, tmp_path):
+    generate_dataset(tmp_path, replace(SETTINGS, count=1, strategy="optimal", dialect="paper"))
+    for split in SPLITS[1:]:
+        assert problems(open_split(tmp_path, split)) == problems(open_split(folder, split))
+
+
+def test_a_small_problem_space_gives_what_it_has_and_says_so(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(drawing, "_PATIENCE", 3)
+    summary = run("generate", "--numbers", 2, "--count", 50, "--out", tmp_path)
+    assert summary["splits"]["train"]["rows"] == 50
+    assert 20 < summary["splits"]["validation"]["rows"] < 1000
+    assert "no more distinct problems" in capsys.readouterr().out
+
+
+def test_a_folder_is_reused_with_the_same_settings_and_refused_with_others(folder, monkeypatch):
+    monkeypatch.delattr(dataset, "_make_batch")
+    assert generate_dataset(folder, SETTINGS)["splits"]["train"]["rows"] == 4100
+    with pytest.raises(UserError, match="seed was 0 and is now 7"):
+        generate_dataset(folder, replace(SETTINGS, seed=7))
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "manifest.json"])
+def test_a_foreign_folder_is_refused_and_left_alone(tmp_path, name):
+    (tmp_path / name).write_text("[]")
+    with pytest.raises(UserError, match="not a generated data set"):
+        generate_dataset(tmp_path, TINY)
+    assert contents(tmp_path) == {Path(name): b"[]"}
+
+
+def test_a_failure_half_way_leaves_nothing(tmp_path, monkeypatch):
+    make_batch = dataset._make_batch
+
+    def interrupted(settings, chunk):
+        if chunk.split == "test_inputs":
+            raise KeyboardInterrupt
+        return make_batch(settings, chunk)
+
+    monkeypatch.setattr(dataset, "_make_batch", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        generate_dataset(tmp_path / "data", TINY)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_format_1_data_set_still_opens():
+    task = CountdownTask()
+    assert [len(task.rows(FIXTURE, split)) for split in ("train", "validation", "test")] == [
+        4,
+        1,
+        1,
+    ]
+    for row in task.rows(FIXTURE, "train"):
+        verdict = task.verdict(row, task.demonstration(row))
+        assert (verdict.solved, verdict.explored) == (row["solved"], row["explored"])
+
+
+def test_a_newer_or_damaged_data_set_is_refused_by_name(tmp_path):
+    copy = shutil.copytree(FIXTURE, tmp_path / "data")
+    os.truncate(next((copy / "train").glob("*.arrow")), 900)
+    with pytest.raises(UserError, match=r"train split .* is damaged"):
+        open_split(copy, "train")
+    manifest = json.loads((copy / "manifest.json").read_text())
+    (copy / "manifest.json").write_text(json.dumps({**manifest, "format_version": 99}))
+    with pytest.raises(UserError, match="format_version 99"):
+        open_split(copy, "validation")
+
+
+def test_a_workers_error_or_death_reaches_the_caller():
+    with pytest.raises(ValueError, match="invalid literal"):
+        list(ordered_map(int, ["1", "x"], workers=2))
+    with pytest.raises(UserError, match="worker process died"):
+        list(ordered_map(os._exit, [1, 1], workers=2))
+
+
+WAITING_PARENT = """
+import time
+from sos_lightning.tasks.countdown.workers import ordered_map
+try:
+    for _ in ordered_map(time.sleep, [0, 600, 600], workers=2):
+        print("working", flush=True)
+except KeyboardInterrupt:
+    pass
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs process groups")
+@pytest.mark.parametrize("stop", ["kill the parent", "ctrl-c"])
+def test_workers_end_with_their_parent_and_in_silence(stop):
+    parent = subprocess.Popen(
+        [sys.executable, "-c", WAITING_PARENT],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+        # A test run in the background inherits an ignored Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
+    assert parent.stdout.readline() == b"working\n"
+    if stop == "ctrl-c":
+        os.killpg(parent.pid, signal.SIGINT)
+    else:
+        parent.kill()
+    # The pipes close only when every process that holds them has gone.
+    assert parent.communicate(timeout=120) == (b"", b"")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--numbers 7 --count 5", "numbers must be from 2 to 6"),
+        ("--numbers 3", "--count"),
+        ("--numbers 3 --count 5 --seed -1", "seed"),
+        ("--numbers 3 --count 5 --strategy dfs", "unknown strategy"),
+        ("--numbers 3 --count 5 --held-out-targets 5,20", "held_out_targets"),
+        ("--numbers 3 --count 5 --target 24", "--target"),
+        ("--problems p.csv --count 5", "--count does not go with"),
+        ("--problems out", "would replace"),
+    ],
+)
+def test_a_wrong_option_is_named_before_any_work(arguments, cause):
+    with pytest.raises(UserError, match=cause):
+        prepare(["generate", *arguments.split(), "--out", "out"])
+
+
+@pytest.mark.parametrize("dialect", ["paper", "compact"])
+def test_given_problems_are_traced_and_scored_in_order_unsolvable_ones_too(tmp_path, dialect):
+    source, traces, verdicts = (tmp_path / name for name in ("p.csv", "t.jsonl", "v.jsonl"))
+    source.write_text("nums\n4 6\n1 1 1\n2 3 4\n")
+    options = ["--target", 24, "--strategy", "optimal", "--dialect", dialect, "--out", traces]
+    summary = run("generate", "--problems", source, *options)
+    assert summary == {"problems": 3, "solved": 2, "unsolvable": 1}
+    assert [row["nums"] for row in lines(traces)] == [[4, 6], [1, 1, 1], [2, 3, 4]]
+
+    assert run("score", traces, "--out", verdicts)["accuracy"] == pytest.approx(2 / 3)
+    found = [(v["solved"], v["solved_published"], v["explored"]) for v in lines(verdicts)]
+    assert found == [(True, True, 1), (False, False, 0), (True, True, 2)]
+
+
+def test_a_trace_that_states_no_problem_is_unsolved_not_dropped(tmp_path):
+    traces = ["nonsense", "<|endoftext|> 24 : 4 6 ; 4 * 6 24 24 goal <|endoftext|>"]
+    (tmp_path / "t.json").write_text(json.dumps({"trajectories": traces}))
+    run("score", tmp_path / "t.json", "--out", tmp_path / "v.jsonl")
+    found = [(v["solved"], v["errors"]["formatting"]) for v in lines(tmp_path / "v.jsonl")]
+    assert found == [(False, 1), (True, 0)]
+
+
+def test_scoring_imports_no_heavy_library():
+    code = "import sys, sos_lightning.cli.score; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"torch", "transformers", "datasets", "numpy"} & set(modules)

@@ -1,0 +1,117 @@
+"""The two dialects and their tokenizers."""
+
+from functools import cache
+from random import Random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sos_lightning.tasks.countdown import Problem, dialects, verify
+from sos_lightning.tasks.countdown.dataset import DatasetSettings, training_records
+from sos_lightning.tasks.countdown.dialects import DIALECTS, END_OF_TEXT
+from sos_lightning.tasks.countdown.events import Generate, Move, State
+from sos_lightning.tasks.countdown.records import make_record
+from sos_lightning.tasks.countdown.strategies import PAPER_STRATEGIES, STRATEGIES
+from sos_lightning.tasks.countdown.tokenizer import build_tokenizer, token_features
+
+tokenizer_of = cache(build_tokenizer)
+
+# Small numbers give repeats, zeros and equal states; large ones need several pieces.
+values = st.integers(0, 6) | st.integers(0, 99) | st.integers(0, 1_000_000)
+problems = st.builds(Problem, st.lists(values, min_size=2, max_size=4).map(tuple), values)
+
+
+@given(problems, st.sampled_from(PAPER_STRATEGIES))
+def test_a_teachers_trace_converts_between_the_dialects_to_the_byte(problem, strategy):
+    events = list(STRATEGIES[strategy](problem, Random(0)))
+    texts = {dialect: dialects.write(events, dialect) for dialect in DIALECTS}
+    assert list(dialects.read(texts["paper"], problem)) == events
+    assert dialects.convert(texts["paper"], problem, "compact") == texts["compact"]
+
+    # The order of a state that is never visited is not recorded, if its parent repeats a number.
+    visited = {event.node for event in events if isinstance(event, Move)}
+    restored = dialects.convert(texts["compact"], problem, "paper").split("\n")
+    expected = texts["paper"].split("\n")
+    for line, event in enumerate(events):
+        if isinstance(event, State):
+            repeats = len(set(event.nums)) < len(event.nums)
+        elif isinstance(event, Generate) and repeats and event.node not in visited:
+            for lines in (restored, expected):
+                lines[line - 1 : line + 1] = map(sorted, lines[line - 1 : line + 1])
+    assert restored == expected
+
+    for dialect, text in texts.items():
+        assert dialects.detect_dialect(text) == dialect
+        assert dialects.stated_problem(END_OF_TEXT + text) == problem
+
+
+@given(problems, st.sampled_from(list(STRATEGIES)), st.sampled_from(DIALECTS))
+def test_a_teacher_makes_no_slips_and_its_trace_survives_the_tokenizer(problem, strategy, dialect):
+    record = make_record(problem, strategy, dialect, Random(0))
+    trace = record["search_path"]
+    verdict = verify(problem, trace)
+    assert (verdict.solved, verdict.explored) == (record["solved"], record["explored"])
+    assert verdict.solution == (record["solution"] if record["solved"] else None)
+    assert not any(verdict.errors.values())
+    tokenizer = tokenizer_of(dialect)
+    assert tokenizer.decode(tokenizer.encode(trace)) == trace
+
+
+@pytest.mark.parametrize(
+    ("number", "words"),
+    [(0, "0"), (199, "199"), (200, "2_ 0"), (5200, "52_ 0"), (10_007, "1_ 0_ 7")],
+)
+def test_large_numbers_are_spelled_in_base_100(number, words):
+    assert dialects.prompt_text(Problem((number, 1), 9), "compact") == f"9 : {words} 1 ;"
+
+
+@pytest.mark.parametrize("numbers", [3, 4])
+def test_the_compact_dialect_averages_at_most_11_tokens_a_step(numbers):
+    rows = list(training_records(DatasetSettings(numbers, 200)))
+    encoded = tokenizer_of("compact")([row["search_path"] for row in rows])["input_ids"]
+    assert sum(map(len, encoded)) <= 11 * sum(row["explored"] for row in rows)
+
+
+@pytest.mark.parametrize(
+    "text", ["", "hello", "5 : 1 ;", "5 : 1 1 1 1 1 1 1 ;", "Current State: 5"]
+)
+def test_text_that_starts_with_no_problem_states_none(text):
+    assert dialects.stated_problem(text) is None
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@given(data=st.data())
+def test_any_ids_survive_decoding_and_encoding(dialect, data):
+    tokenizer = tokenizer_of(dialect)
+    ids = data.draw(st.lists(st.integers(0, len(tokenizer) - 1), max_size=40))
+    assert tokenizer.encode(tokenizer.decode(ids)) == ids
+
+
+def test_no_three_paper_tokens_run_together():
+    tokenizer = tokenizer_of("paper")
+    size = len(tokenizer)
+    ids = np.indices((size, size, size)).reshape(3, -1).T.ravel().tolist()
+    assert tokenizer.encode(tokenizer.decode(ids)) == ids
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_plain_transformers_loads_the_tokenizer_beside_a_model(dialect, tmp_path):
+    from transformers import AutoTokenizer, Qwen3Config
+
+    Qwen3Config().save_pretrained(tmp_path)
+    tokenizer_of(dialect).save_pretrained(tmp_path)
+    loaded = AutoTokenizer.from_pretrained(tmp_path)
+    ids = list(range(len(tokenizer_of(dialect))))
+    assert dict(loaded(loaded.decode(ids))) == {"input_ids": ids, "attention_mask": [1] * len(ids)}
+    assert loaded.bos_token == loaded.eos_token == loaded.pad_token == END_OF_TEXT
+
+
+def test_only_numbers_have_features_and_a_piece_differs_by_its_flag():
+    tokenizer = tokenizer_of("compact")
+    features = token_features(tokenizer)
+    row = {token: features[index] for token, index in tokenizer.get_vocab().items()}
+    assert {token for token in row if row[token].any()} == {t for t in row if t[0].isdigit()}
+    assert (row["52_"] - row["52"]).tolist() == [0] * (features.shape[1] - 1) + [1]
+    assert len(np.unique(features, axis=0)) == 301
