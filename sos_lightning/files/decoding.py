@@ -33,9 +33,9 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
 }
 _CODE_PAGES = [f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949, 950)] + ["gb18030"]
-# What other scripts look like when read as Windows-1252: runs of accented letters, or a
-# symbol inside a word.
-_NOT_WESTERN = re.compile(r"[À-ÿ]{3}|[^\x00-\x7f]{4}|[a-zÀ-ÿ][£¥¯³¹¼¾¿][a-zÀ-ÿ]|[ƒˆ][^\s]")
+# What other languages look like when read as Windows-1252.
+_SYMBOL_IN_WORD = re.compile(r"[a-zÀ-ÿ][£¥¯³¹¼¾¿][a-zÀ-ÿ]")
+_RUN_OF_ACCENTS = re.compile(r"[À-ÿ]{3}|[^\x00-\x7f]{4}")
 
 
 @contextmanager
@@ -77,8 +77,10 @@ def as_text(handle: IO[bytes], path: Path, encoding: str | None) -> TextIO:
             f"{path}, line {line}: not {encoding or 'utf-8'} text. The file is cut off, mixes "
             "encodings or is not text: save it again as UTF-8"
         )
-    handle.seek(0)
-    return io.TextIOWrapper(handle, encoding or "utf-8")
+    text = io.TextIOWrapper(handle, encoding or "utf-8")
+    if re.match(r"```\w*\n", peek(text, 100)):
+        raise UserError(f"{path}, line 1: remove the Markdown code fence around the data")
+    return text
 
 
 def numbered_lines(text: TextIO, path: Path) -> Iterator[tuple[int, str]]:
@@ -133,11 +135,14 @@ def _guess_code_page(handle: IO[bytes], path: Path) -> str | None:
     good = len(re.findall(r"[^\x00-\x7f]", as_utf8)) - bad
     if b"\0" in sample or good >= bad:  # not text, or UTF-8 with some damage
         return None
+    # Statistics do poorly on English with a few accents, so that common case is tried first.
     western = sample.decode("cp1252", errors="replace")
-    if "\ufffd" not in western and not _NOT_WESTERN.search(western):
+    if not (
+        "\ufffd" in western or _SYMBOL_IN_WORD.search(western) or _RUN_OF_ACCENTS.search(western)
+    ):
         encoding = "cp1252"
-    elif best := charset_normalizer.from_bytes(sample, cp_isolation=_CODE_PAGES).best():
-        encoding = best.encoding
+    elif ranked := charset_normalizer.from_bytes(sample, cp_isolation=_CODE_PAGES):
+        encoding = min(ranked, key=lambda match: bool(_SYMBOL_IN_WORD.search(str(match)))).encoding
     else:
         return None
     shown = re.search(r".{0,20}[^\x00-\x7f].{0,40}", lines[0].decode(encoding, errors="replace"))

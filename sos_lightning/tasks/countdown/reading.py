@@ -134,7 +134,7 @@ def _traces(text: Any) -> list[str]:
         raise UserError(f"a trace must be text, not {reprlib.repr(text)}")
     if len(text) > MAX_TRACE_CHARACTERS:
         raise UserError(f"a trace of over {MAX_TRACE_CHARACTERS:,} characters")
-    text = text.replace("\r\n", "\n")
+    text = text.replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ")
     if END_OF_TEXT not in text:
         return [text]
     traces: list[list[str]] = []

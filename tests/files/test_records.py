@@ -1,0 +1,203 @@
+import contextlib
+import csv
+import gzip
+import io
+import json
+import os
+
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sos_lightning.errors import UserError
+from sos_lightning.files import decoding, json_values
+from sos_lightning.files.records import BARE, read_records
+
+PROMPTS = ["Café scenes, mostly", "NA", "007", 'She said "no"; he left', "2024-01-02", "null"]
+ROWS = [{"id": str(number), "prompt": prompt} for number, prompt in enumerate(PROMPTS)]
+
+
+def table(rows, separator=",", **options):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, rows[0], delimiter=separator, lineterminator="\n", **options)
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+CSV = table(ROWS)
+JSON_LINES = "".join(f"{json.dumps(row, ensure_ascii=False)}\n" for row in ROWS)
+SAVED_AS = {
+    "clean.csv": CSV,
+    "semicolons.csv": table(ROWS, ";"),
+    "bars.CSV": table(ROWS, "|", quoting=csv.QUOTE_ALL),
+    "tabs.tsv": table(ROWS, "\t"),
+    "tabs.txt": table(ROWS, "\t").encode("utf-16"),
+    "no-extension": CSV,
+    "hint.csv": "sep=:\n" + table(ROWS, ":"),
+    "header.csv": CSV.replace("id,prompt", " ID , Prompt "),
+    "title.csv": "Prompt\n\nExported by,me,today\n" + CSV,
+    "padded-title.csv": "Prompt,\n,\n" + CSV,
+    "blanks.csv": CSV.replace("\n", "\n\n,\n  \n"),
+    "trailing.csv": CSV.replace("\n", ",\n"),
+    "crlf.csv": CSV.replace("\n", "\r\n"),
+    "cr.csv": CSV.replace("\n", "\r"),
+    "bom.csv": CSV.encode("utf-8-sig"),
+    "unmarked.csv": CSV.encode("utf-16-be"),
+    "wide.csv": CSV.encode("utf-32"),
+    "windows.csv": CSV.encode("cp1252"),
+    "packed.csv.gz": gzip.compress(CSV.encode()),
+    "lines [1].jsonl": JSON_LINES,
+    "lines.json": JSON_LINES.replace("\n", "\r\n\r\n").encode("utf-16"),
+    "lines.txt": JSON_LINES.replace('"prompt"', '"Prompt "'),
+    "array.jsonl": json.dumps(ROWS),
+    "indented.json": json.dumps(ROWS, indent=4),
+    "wrapped.json": json.dumps({"version": 2, "data": ROWS}),
+}
+BROKEN = {
+    "empty.csv": ("", "has no rows"),
+    "header.csv": ("id,prompt\n", "has no rows"),
+    "other.csv": ("id;question\n1;a\n", "line 1: no column is named 'prompt'.*'question'"),
+    "other.txt": ("id\tquestion\n1\ta\n", "line 1: no column is named 'prompt'"),
+    "twice.csv": ("prompt,Prompt\na,b\n", "line 1: two columns are named 'prompt'"),
+    "long.csv": ('id,prompt\n1,"a\n\nb"\n2,c,d\n', "line 5: the header has 2 cells.* has 3"),
+    "short.csv": ("id,prompt\n1,a\n2\n", "line 3: the header has 2 cells"),
+    "open.csv": ('id,prompt\n1,a\n2,"b\n3,c\n', "line 3: a quote opens"),
+    "merged.tsv": ('id\tprompt\n1\t"a\n2\tb\n3\tc"\n', "line 2: .*stray quote"),
+    "fenced.csv": ("```csv\nprompt\na\n```\n", "line 1: remove the Markdown code fence"),
+    "nul.txt": ("one line of text\nand\0 another\n", "line 2: a NUL"),
+    "mixed.txt": ("déjà vu\n".encode() + b"caf\xe9\n", "line 2: not utf-8"),
+    "cut.txt": ("a\nb\nc".encode("utf-16")[:-1], "line 3: not utf-16"),
+    "book.xlsx": (b"PK\x03\x04", "save the table in it as CSV"),
+    "cut.csv.gz": (gzip.compress(CSV.encode())[:-9], "ended before"),
+    "cut.parquet": (b"PAR1 and no more", "cut off or is not Parquet"),
+    "cut.json": ('[\n{"prompt": "a"},\n{"prompt": "b"}', "line 3: .*cut off"),
+    "syntax.jsonl": ('{"prompt": "a"}\n\n{"prompt": b}\n', "line 3: broken JSON"),
+    "gap.jsonl": ('{"prompt": "a"}\n{"id": 2}\n', "line 2: no column"),
+    "twice.jsonl": ('{"prompt": "a", "prompt": "b"}', "line 1: .*appears twice"),
+    "deep.json": ("[" * 100_000, "nested too deeply"),
+    "digits.json": ("1" * 10_000, "thousands of digits"),
+}
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("records")
+
+    def read(name, content, **options):
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return [record.values for record in read_records(folder / name, ["prompt"], **options)]
+
+    return read
+
+
+@pytest.mark.parametrize("name", SAVED_AS)
+def test_a_file_reads_the_same_however_it_was_saved(read, name):
+    assert read(name, SAVED_AS[name]) == ROWS
+
+
+def test_parquet_reads_the_same(read):
+    content = io.BytesIO()
+    columns = pyarrow.Table.from_pylist(ROWS).rename_columns(["ID", "Prompt"])
+    pyarrow.parquet.write_table(columns, content)
+    assert read("rows.parquet", content.getvalue()) == ROWS
+
+
+def test_a_pipe_reads_the_same():
+    reader, writer = os.pipe()
+    os.write(writer, JSON_LINES.encode())
+    os.close(writer)
+    assert [record.values for record in read_records(f"/dev/fd/{reader}", ["prompt"])] == ROWS
+    os.close(reader)
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_a_broken_file_gets_its_name_line_and_cause(read, name):
+    content, cause = BROKEN[name]
+    with pytest.raises(UserError, match=f"{name}.*{cause}"):
+        read(name, content)
+
+
+def test_plain_text_is_one_value_a_line_as_typed(read):
+    lines = ["[INST] Write a poem, text, or song", '"Quoted" start', "prompt", *PROMPTS]
+    assert read("lines.txt", "\n\n".join(lines)) == [{BARE: line} for line in lines]
+
+
+def test_a_table_of_one_column_keeps_its_commas(read):
+    rows = read("one.csv", 'prompt\nWell, no\n"Yes, ""sir"""\n')
+    assert rows == [{"prompt": "Well, no"}, {"prompt": 'Yes, "sir"'}]
+
+
+def test_a_stray_quote_never_merges_rows_in_silence(read, caplog):
+    rows = read("unquoted.tsv", 'id\tprompt\n1\t"Open\n2\tplain\n3\t"Shut" early\n')
+    assert [row["prompt"] for row in rows] == ['"Open', "plain", '"Shut" early']
+    read("doubtful.csv", 'id,prompt\n1,"Open\n2,shut"\n')
+    assert "doubtful.csv, line 2: a quoted cell runs over lines" in caplog.text
+
+
+def test_skipped_titles_and_headers_are_reported(read, caplog):
+    assert read("joined.csv", "My prompts\n" + CSV + CSV) == ROWS * 2
+    assert "above line 2 as a title" in caplog.text
+    assert "line 9: skipped a repeat of the header" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "Ça commence très bien, “déjà vu” à part… 5 €"),
+        ("cp1251", "Этот фильм начинается в маленьком городе, где никто не спит"),
+        ("cp1250", "Ten film był długi, ale mała część została ze mną na zawsze"),
+        ("cp1253", "Αυτή η ταινία αρχίζει σε μια μικρή πόλη"),
+        ("cp932", "この映画は小さな町から始まります。とても静かな物語です。"),
+        ("gbk", "这部电影从一个小镇开始。我们都觉得这个故事很有意思。"),
+        ("cp949", "이 영화는 작은 마을에서 시작됩니다. 아주 조용한 이야기입니다."),
+    ],
+)
+def test_a_code_page_is_detected_and_announced(read, caplog, encoding, text):
+    assert read("page.txt", text.encode(encoding)) == [{BARE: text}]
+    assert "page.txt is not UTF-8" in caplog.text
+
+
+def test_a_given_encoding_replaces_the_guess(read):
+    assert read("page.txt", "čas".encode("cp1250"), encoding="cp1250") == [{BARE: "čas"}]
+
+
+def test_the_limit_is_on_a_record_and_not_on_the_file(read, monkeypatch):
+    for module in (decoding, json_values):
+        monkeypatch.setattr(module, "MAX_RECORD_CHARACTERS", 1000)
+    assert read("one-line.json", json.dumps(ROWS * 200)) == ROWS * 200
+    for name in ("long.json", "long.txt"):
+        with pytest.raises(UserError, match=r"line 2: .*over 1,000 characters"):
+            read(name, f'"a"\n"{"b" * 2000}"\n')
+
+
+values = st.recursive(st.none() | st.integers() | st.floats(-1e9, 1e9) | st.text(), st.lists)
+cells = st.text("ab ,;|\"'\n\\é雪7", min_size=1).filter(lambda text: text == text.strip())
+
+
+@given(st.lists(values, min_size=1, max_size=5), st.sampled_from([None, 2]), st.integers(1, 64))
+def test_json_round_trips_wherever_its_blocks_end(read, prompts, indent, block):
+    rows = [{"prompt": prompt} for prompt in prompts]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_values, "_BLOCK", block)
+        assert read("any.json", json.dumps(rows, indent=indent)) == rows
+        assert read("any.jsonl", "\n".join(map(json.dumps, rows))) == rows
+
+
+@given(
+    st.lists(st.fixed_dictionaries({"prompt": cells, "note": cells}), min_size=1),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["\n", "\r\n"]),
+)
+def test_tables_round_trip(read, rows, separator, encoding, line_end):
+    assert read("any.csv", table(rows, separator).replace("\n", line_end).encode(encoding)) == rows
+
+
+@given(st.sampled_from(sorted(SAVED_AS)), st.integers(0, 200), st.integers(0, 9), st.binary())
+def test_damage_gives_rows_or_a_user_error(read, name, start, length, noise):
+    content = SAVED_AS[name]
+    content = content.encode() if isinstance(content, str) else content
+    with contextlib.suppress(UserError):
+        assert read(name, content[:start] + noise + content[start + length :])
