@@ -57,6 +57,18 @@ class Task(ABC):
     ) -> Scores:
         """Score responses. `ended` is False where one was cut off by the length limit."""
 
+    def check(self) -> None:
+        """Load what scoring needs, so that a wrong name stops a run before any training."""
+        return
+
+    def longest_prompts(self, rows: Rows) -> Rows:
+        """Rows that fit the context only if all do. A task with millions can name a few."""
+        return rows
+
+    def card(self, rows: Rows, earlier: Mapping[str, Any]) -> dict[str, Any]:
+        """What a model trained on `rows` records, as JSON, given what it recorded `earlier`."""
+        return {"class_path": f"{type(self).__module__}.{type(self).__qualname__}"}
+
     def demonstration(self, row: Row) -> str:
         """The response to imitate in supervised training, without an end token."""
         raise UserError(f"{type(self).__name__} has no demonstrations to train on")

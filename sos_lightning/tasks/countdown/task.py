@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sos_lightning.errors import UserError, require
 from sos_lightning.tasks.countdown import dialects
+from sos_lightning.tasks.countdown.coverage import ranges_of, widened
 from sos_lightning.tasks.countdown.problem import Problem, check_problem
 from sos_lightning.tasks.countdown.verifier import Verdict, paper_score, verify
 from sos_lightning.tasks.task import Row, Rows, Scores, Split, Task
@@ -77,6 +78,20 @@ class CountdownTask(Task):
             start = tokenizer.eos_token_id
         text = dialects.prompt_text(_problem(row), self.dialect)
         return [start, *tokenizer.encode(text, add_special_tokens=False)]
+
+    def longest_prompts(self, rows: Rows) -> Rows:
+        ranges = ranges_of(rows)
+        return [{"nums": ranges["numbers"][1:] * ranges["count"][1], "target": ranges["targets"][1]}]
+
+    def card(self, rows: Rows, earlier: Mapping[str, Any]) -> dict[str, Any]:
+        learned = earlier.get("dialect", self.dialect)
+        require(
+            learned == self.dialect,
+            f"the model writes the {learned} dialect, but the task's is {self.dialect}",
+        )
+        trained_on = widened(ranges_of(rows), earlier.get("trained_on", {}))
+        own = {"dialect": self.dialect, "budget": self.budget, "trained_on": trained_on}
+        return super().card(rows, earlier) | own
 
     def verdict(self, row: Row, response: str) -> Verdict:
         """The verdict on a response, without its prompt, within the budget."""

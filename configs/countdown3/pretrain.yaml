@@ -1,0 +1,35 @@
+# Teach a new 0.8M-parameter model to write the twelve strategies' searches on three numbers.
+seed_everything: 0
+trainer:
+  max_steps: 3000
+  check_val_every_n_epoch: 10  # an epoch is a round
+model:
+  class_path: sos_lightning.training.SupervisedModule
+  init_args:
+    task:
+      class_path: sos_lightning.tasks.countdown.CountdownTask
+      init_args: {dialect: compact}
+    policy:
+      initialization: features
+      config:
+        model_type: qwen3
+        num_hidden_layers: 4
+        hidden_size: 128
+        intermediate_size: 320
+        num_attention_heads: 4
+        num_key_value_heads: 4
+        head_dim: 32
+        max_position_embeddings: 128
+        tie_word_embeddings: false
+    optimizer:
+      class_path: sos_lightning.training.Muon
+      init_args: {lr: 0.01, embedding_lr: 0.01, other_lr: 0.003}
+    schedule: {warmup: 0.01, decay: 0.7}
+data:
+  class_path: sos_lightning.training.DemonstrationDataModule
+  init_args:
+    source: null  # a data set folder or a file of traces; null generates the one below
+    generate: {numbers: 3, count: 200000, seed: "${seed_everything}"}
+    batch_size: 48
+    round_steps: 50
+    evaluation_size: 512

@@ -1,0 +1,93 @@
+"""Policy and value losses, a token at a time. The caller takes the mean over real tokens."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from sos_lightning.errors import require
+
+
+@dataclass(frozen=True)
+class LossInputs:
+    """All [batch, response]: log-probabilities of the sampled tokens, and their advantages."""
+
+    logprobs: Tensor  # under the policy now; carries the gradient
+    old_logprobs: Tensor  # under the policy that sampled them
+    reference_logprobs: Tensor
+    advantages: Tensor
+    mask: Tensor
+    entropy: Callable[[], Tensor]  # the policy's, differentiable; computed only when called
+
+
+@dataclass(frozen=True)
+class Loss:
+    """All [batch, response]. Each metric's mean over real tokens is logged as `train/<name>`."""
+
+    per_token: Tensor
+    metrics: Mapping[str, Tensor] = field(default_factory=dict)
+
+
+class PolicyLoss(ABC):
+    @abstractmethod
+    def __call__(self, inputs: LossInputs) -> Loss: ...
+
+
+class APA(PolicyLoss):
+    """Advantage-induced policy alignment: (lp - A / lambda - lp_ref)^2.
+
+    Args:
+        lambda_: A larger one keeps the policy closer to the reference. Not GAE's `lam`.
+    """
+
+    def __init__(self, lambda_: float = 2.0) -> None:
+        require(lambda_ > 0, f"APA's lambda_ must be above 0, got {lambda_}")
+        self.lambda_ = lambda_
+
+    def __call__(self, inputs: LossInputs) -> Loss:
+        residual = inputs.logprobs - inputs.advantages / self.lambda_ - inputs.reference_logprobs
+        return Loss(residual.square(), {"apa_residual": residual.abs()})
+
+
+class PPO(PolicyLoss):
+    """max(-A * ratio, -A * clip(ratio, 1 - e, 1 + e)), where ratio = exp(lp - lp_old).
+
+    Args:
+        clip: The e above.
+    """
+
+    def __init__(self, clip: float = 0.2) -> None:
+        require(clip > 0, f"PPO's clip must be above 0, got {clip}")
+        self.clip = clip
+
+    def __call__(self, inputs: LossInputs) -> Loss:
+        ratio = (inputs.logprobs - inputs.old_logprobs).exp()
+        plain = -inputs.advantages * ratio
+        clipped = -inputs.advantages * ratio.clamp(1 - self.clip, 1 + self.clip)
+        return Loss(torch.maximum(plain, clipped), {"clip_fraction": (clipped > plain).float()})
+
+
+@dataclass(frozen=True)
+class ValueLoss:
+    """0.5 * (V - G)^2, or the larger of that and the same with V clipped to V_old +- clip.
+
+    Args:
+        weight: Its weight beside the policy loss.
+        clip: PPO's `cliprange_value`. None does not clip.
+    """
+
+    weight: float = 1.0
+    clip: float | None = None
+
+    def __post_init__(self) -> None:
+        require(self.weight >= 0, f"value_loss.weight must be 0 or more, got {self.weight}")
+        require(self.clip is None or self.clip > 0, "value_loss.clip must be above 0")
+
+    def __call__(self, values: Tensor, old_values: Tensor, returns: Tensor) -> Tensor:
+        error = (values - returns).square()
+        if self.clip is not None:
+            clipped = values.clamp(old_values - self.clip, old_values + self.clip)
+            error = torch.maximum(error, (clipped - returns).square())
+        return 0.5 * error

@@ -1,0 +1,35 @@
+"""Settings for the whole process, which a command may choose and a library should not."""
+
+import ctypes
+import logging
+import platform
+import warnings
+
+import transformers
+
+# Advice that does not apply to this loop.
+EXPECTED_WARNINGS = (
+    "LightningCLI's args parameter",
+    "You have overridden `transfer_batch_to_device`",
+    "The number of training batches",  # a round is short, and the module logs it itself
+    r"Found \d+ module\(s\) in eval mode",  # the reference
+    "It is recommended to use `self.log",  # logged values are means over all ranks already
+    "`isinstance.treespec, LeafSpec.` is deprecated",  # raised inside Lightning
+)
+
+
+def prepare_process() -> None:
+    for message in EXPECTED_WARNINGS:
+        warnings.filterwarnings("ignore", message=message)
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    transformers.logging.disable_progress_bar()
+    keep_freed_memory()
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large freed blocks back to the system, and each step would fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)

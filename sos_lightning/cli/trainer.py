@@ -1,0 +1,26 @@
+"""`fit`, `validate` and `test`."""
+
+from typing import Any
+
+from sos_lightning.cli.process import prepare_process
+from sos_lightning.runs.plan import Plan, make_plan
+from sos_lightning.runs.stage import run_stage
+
+
+def parse(line: list[str]) -> tuple[Plan, list[str]]:
+    prepare_process()
+    return make_plan(line[0], line[1:]), line
+
+
+def execute(parsed: tuple[Plan, list[str]]) -> dict[str, Any]:
+    plan, line = parsed
+    results = run_stage(plan, line)
+    if not results:
+        return results
+    shown = results.get("metrics") or results["best"] or {}
+    for name, value in shown.items():
+        if name.startswith(("val/", "test/")):
+            print(f"{name:<26}{value:.4f}")
+    if plan.command == "fit":
+        print(f"The best model by validation is in {plan.folder.model}")
+    return results

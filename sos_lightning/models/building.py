@@ -1,0 +1,135 @@
+"""Make a `Policy` from its spec."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import (
+    CONFIG_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+
+from sos_lightning.errors import UserError, require
+from sos_lightning.models.critic import Critic, CriticKind
+from sos_lightning.models.freezing import choose_trainable
+from sos_lightning.models.initialization import start_from_features
+from sos_lightning.models.kernels import onednn_is_faster, use_onednn
+from sos_lightning.models.output_layer import logits
+from sos_lightning.models.policy import Policy
+from sos_lightning.models.spec import PolicySpec
+from sos_lightning.models.storage import Stored, loading, open_checkpoint, open_folder
+
+
+def load_policy(path: str | Path, trust_remote_code: bool = False) -> Policy:
+    """A model folder, Hub name or checkpoint, ready to sample from."""
+    spec = PolicySpec(path=str(path), trust_remote_code=trust_remote_code)
+    stored = _open(spec)
+    return assemble(stored, spec, stored.card.get("critic")).eval()
+
+
+def build_policy(
+    spec: PolicySpec,
+    critic: CriticKind | None,
+    new_tokenizer: Callable[[], PreTrainedTokenizerBase],
+    token_features: Callable[[PreTrainedTokenizerBase], np.ndarray | None],
+) -> Policy:
+    """The two functions are the task's, and are called only for a model made from a config."""
+    if spec.path is not None:
+        return assemble(_open(spec), spec, critic)
+    tokenizer = _named_tokenizer(spec) or new_tokenizer()
+    model = _new_model(spec, tokenizer)
+    if spec.initialization == "features":
+        features = token_features(tokenizer)
+        if features is None:
+            raise UserError("policy.initialization is `features`, but the task has none")
+        start_from_features(model, features)
+    return assemble(Stored(model, tokenizer, {}, {}), spec, critic)
+
+
+def assemble(stored: Stored, spec: PolicySpec, kind: CriticKind | None) -> Policy:
+    model = stored.model
+    require(stored.tokenizer.eos_token_id is not None, "the tokenizer has no end token")
+    tokens, embeddings = len(stored.tokenizer), len(model.get_input_embeddings().weight)
+    require(tokens <= embeddings, f"the tokenizer has {tokens} tokens, the model {embeddings}")
+    _check_output_layer(model)
+
+    critic = None if kind is None else Critic(model, kind)
+    if critic is not None and stored.card.get("critic") == kind:
+        critic.load_state_dict(stored.critic_weights)
+    policy = Policy(model, stored.tokenizer, _context(stored, spec), critic, stored.card)
+    for network in policy.networks():
+        choose_trainable(network, spec)
+        if spec.gradient_checkpointing:
+            network.gradient_checkpointing_enable({"use_reentrant": False})
+    if onednn_is_faster():
+        use_onednn(policy)
+    return policy.train()
+
+
+def _open(spec: PolicySpec) -> Stored:
+    assert spec.path is not None
+    opener = open_checkpoint if Path(spec.path).is_file() else open_folder
+    return opener(spec.path, _model_options(spec), _named_tokenizer(spec))
+
+
+def _model_options(spec: PolicySpec) -> dict[str, Any]:
+    return {
+        "dtype": getattr(torch, spec.dtype),
+        "attn_implementation": spec.attention,
+        "trust_remote_code": spec.trust_remote_code,
+    }
+
+
+def _named_tokenizer(spec: PolicySpec) -> PreTrainedTokenizerBase | None:
+    if spec.tokenizer is None:
+        return None
+    with loading(f"the tokenizer {spec.tokenizer}"):
+        return AutoTokenizer.from_pretrained(
+            spec.tokenizer, trust_remote_code=spec.trust_remote_code
+        )
+
+
+def _new_model(spec: PolicySpec, tokenizer: PreTrainedTokenizerBase) -> PreTrainedModel:
+    settings = dict(spec.config or {})
+    model_type = settings.pop("model_type", None)
+    require(model_type in CONFIG_MAPPING, f"policy.config has unknown model_type {model_type!r}")
+    defaults = AutoConfig.for_model(model_type)
+    for name in settings:  # transformers would keep a misspelled name and ignore it
+        require(hasattr(defaults, name), f"policy.config: {model_type} has no setting {name!r}")
+    tokens = {
+        "vocab_size": len(tokenizer),
+        "bos_token_id": tokenizer.bos_token_id,
+        "eos_token_id": tokenizer.eos_token_id,
+    }
+    with loading("the model of policy.config"):
+        config = AutoConfig.for_model(model_type, **(tokens | settings))
+        return AutoModelForCausalLM.from_config(config, **_model_options(spec))
+
+
+def _context(stored: Stored, spec: PolicySpec) -> int:
+    limit = getattr(stored.model.config, "max_position_embeddings", None)
+    context = spec.context or stored.card.get("context") or limit
+    if context is None:
+        raise UserError("the model states no context length: set policy.context")
+    require(context <= (limit or context), f"policy.context is {context}, the model's is {limit}")
+    return context
+
+
+@torch.no_grad()
+def _check_output_layer(model: PreTrainedModel) -> None:
+    """We run the output layer apart from the blocks. Refuse a model for which that is wrong."""
+    tokens = torch.tensor([[1, 2]], device=model.device)
+    with loading("a first result from the model"):
+        hidden = model.eval().base_model(input_ids=tokens, use_cache=False).last_hidden_state
+        theirs = model(input_ids=tokens, use_cache=False).logits.float()
+    require(theirs.isfinite().all(), "the model's output is not finite")
+    require(
+        torch.allclose(logits(model, hidden), theirs, rtol=0.02, atol=0.02),
+        f"{type(model).__name__} changes its logits after the output layer in an unknown way",
+    )

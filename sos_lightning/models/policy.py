@@ -1,0 +1,134 @@
+"""A language model, its tokenizer and, for RL, its value function."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from sos_lightning.models.critic import Critic
+from sos_lightning.models.output_layer import entropy, in_chunks, log_distribution
+from sos_lightning.models.packing import Packed, Tokens, pack
+
+# Architectures that are tested to keep packed sequences apart, and to take a ready-made mask.
+# Any other gets one sequence a row.
+PLAIN_ATTENTION = frozenset({"gpt2", "gpt_neo", "llama", "qwen3"})
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A model's hidden states over given responses. Results are [batch, response], 0 on padding."""
+
+    model: PreTrainedModel
+    packed: Packed
+    hidden: Tensor  # [tokens, width]: the states that predict the response tokens
+
+    def logprobs(self, temperature: float = 1.0) -> Tensor:
+        def chosen(hidden: Tensor, targets: Tensor) -> Tensor:
+            every = log_distribution(self.model, hidden, temperature)
+            return every.gather(1, targets[:, None]).squeeze(1)
+
+        return self._per_token(chosen, self.packed.targets)
+
+    def entropy(self, temperature: float = 1.0) -> Tensor:
+        return self._per_token(
+            lambda hidden: entropy(log_distribution(self.model, hidden, temperature))
+        )
+
+    def kl(self, other: "Reading", temperature: float = 1.0) -> Tensor:
+        """The exact KL(self || other) between the two next-token distributions."""
+
+        def divergence(hidden: Tensor, other_hidden: Tensor) -> Tensor:
+            ours = log_distribution(self.model, hidden, temperature)
+            theirs = log_distribution(other.model, other_hidden, temperature).to(ours.device)
+            return (ours.exp() * (ours - theirs)).sum(dim=-1)
+
+        return self._per_token(divergence, other.hidden)
+
+    def _per_token(self, function: Any, *others: Tensor) -> Tensor:
+        vocabulary = len(self.model.get_output_embeddings().weight)
+        return self.packed.spread(in_chunks(function, vocabulary, self.hidden, *others))
+
+
+def read(model: PreTrainedModel, prompts: Sequence[Tokens], responses: Sequence[Tokens]) -> Reading:
+    """Run the model's blocks over prompts and responses. The output layer runs on demand."""
+    share_rows = model.config.model_type in PLAIN_ATTENTION
+    positions = getattr(model.config, "max_position_embeddings", 0)
+    packed = pack(prompts, responses, share_rows, positions, model.device)
+    return Reading(model, packed, _response_states(model.base_model, packed))
+
+
+def _response_states(network: nn.Module, packed: Packed) -> Tensor:
+    output = network(input_ids=packed.input_ids, position_ids=packed.position_ids, use_cache=False)
+    return output.last_hidden_state.flatten(0, 1).index_select(0, packed.sources)
+
+
+class Policy(nn.Module):
+    """`card` is what the model records of its task and training data; it goes into exports."""
+
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        context: int,
+        critic: Critic | None = None,
+        card: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self.critic = critic
+        self.tokenizer = tokenizer
+        self.context = context
+        self.card = card or {}
+
+    @property
+    def end_tokens(self) -> frozenset[int]:
+        """The tokenizer's end token, and any others at which the model's `generate` stops."""
+        listed = self.model.generation_config.eos_token_id
+        listed = listed if isinstance(listed, list) else [listed]
+        return frozenset({self.tokenizer.eos_token_id, *listed} - {None})
+
+    def networks(self) -> list[PreTrainedModel]:
+        """The language model and, if there is one, the separate value network."""
+        separate = self.critic.network if self.critic else None
+        return [self.model] if separate is None else [self.model, separate]
+
+    def read(self, prompts: Sequence[Tokens], responses: Sequence[Tokens]) -> Reading:
+        return read(self.model, prompts, responses)
+
+    def values(self, reading: Reading) -> Tensor:
+        """[batch, response]: the value of the state before each response token."""
+        assert self.critic is not None, "this policy has no value function"
+        hidden = reading.hidden
+        if self.critic.network is not None:
+            hidden = _response_states(self.critic.network, reading.packed)
+        return reading.packed.spread(self.critic(hidden))
+
+    def disable_dropout(self) -> None:
+        """RL compares log-probabilities between passes, so no pass may be noisy.
+
+        Evaluation mode would do that too, but it also turns gradient checkpointing off.
+        """
+        for module in self.modules():
+            if isinstance(module, nn.Dropout):
+                module.p = 0.0
+            for name, value in vars(module).items():
+                if isinstance(value, float) and ("drop" in name or "jitter" in name):
+                    setattr(module, name, 0.0)
+
+    def trainable_groups(self) -> list[dict[str, Any]]:
+        """Parameter groups for an optimizer, each with the `role` of its weights."""
+        roles = {id(weight): "output" for weight in self.model.get_output_embeddings().parameters()}
+        for module in self.modules():
+            if isinstance(module, nn.Embedding):
+                roles[id(module.weight)] = "embedding"
+        if self.critic is not None:
+            roles |= {id(weight): "value_head" for weight in self.critic.head.parameters()}
+        groups: dict[str, list[torch.nn.Parameter]] = {}
+        for weight in self.parameters():
+            if weight.requires_grad:
+                role = roles.get(id(weight), "matrix" if weight.ndim == 2 else "vector")
+                groups.setdefault(role, []).append(weight)
+        return [{"params": weights, "role": role} for role, weights in groups.items()]

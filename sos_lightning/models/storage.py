@@ -1,0 +1,166 @@
+"""A policy on disk: inside a checkpoint, or exported as a folder that transformers loads."""
+
+import json
+import pickle
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    GenerationConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+
+from sos_lightning.errors import UserError, require
+from sos_lightning.files.atomic import atomic_folder, read_json, write_json
+from sos_lightning.files.versions import FORMAT_VERSIONS, check_version
+from sos_lightning.models.critic import Critic
+from sos_lightning.models.freezing import add_adapters, merge_adapters
+from sos_lightning.models.policy import Policy
+
+CARD = "sos_lightning.json"
+CRITIC = "critic.safetensors"
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A policy's parts, with any adapters merged."""
+
+    model: PreTrainedModel
+    tokenizer: PreTrainedTokenizerBase
+    card: dict[str, Any]
+    critic_weights: dict[str, Tensor]
+
+
+@contextmanager
+def loading(what: str) -> Iterator[None]:
+    """transformers and the Hub client report a wrong name, file or size with many error types."""
+    try:
+        yield
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300]
+        raise UserError(f"cannot load {what}: {cause}") from error
+
+
+def describe(policy: Policy, lora: dict[str, Any] | None) -> dict[str, Any]:
+    """All that a checkpoint needs beside its weights to stand alone, in plain types."""
+    with tempfile.TemporaryDirectory() as folder:
+        policy.model.config.save_pretrained(folder)
+        policy.tokenizer.save_pretrained(folder)
+        paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    return {
+        "files": files,
+        "generation": json.loads(policy.model.generation_config.to_json_string()),
+        "lora": lora,
+        "card": policy.card | {"context": policy.context, "critic": _kind(policy.critic)},
+    }
+
+
+def _kind(critic: Critic | None) -> str | None:
+    return None if critic is None else critic.kind
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    """Load without running code from the file, and say what is wrong with one that is bad."""
+    require(Path(path).is_file(), f"there is no checkpoint at {path}")
+    if not zipfile.is_zipfile(path):
+        with open(path, "rb") as file:
+            starts_right = b"PK".startswith(file.read(2))
+        raise UserError(f"{path} is " + ("a cut-off checkpoint" if starts_right else "no checkpoint"))
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise UserError(f"{path} holds more than weights and plain data, or is damaged") from error
+    except (RuntimeError, EOFError) as error:
+        raise UserError(f"{path} is a damaged checkpoint: {error}") from error
+    require(isinstance(checkpoint, dict), f"{path} is no checkpoint")
+    check_version("checkpoint", checkpoint.get("format_version"), path)
+    return checkpoint
+
+
+def open_checkpoint(
+    path: str | Path, options: dict[str, Any], tokenizer: PreTrainedTokenizerBase | None = None
+) -> Stored:
+    return restore(read_checkpoint(path), options, tokenizer)
+
+
+def restore(
+    checkpoint: dict[str, Any],
+    options: dict[str, Any],
+    tokenizer: PreTrainedTokenizerBase | None = None,
+) -> Stored:
+    """`options` are `from_config`'s."""
+    described, weights = checkpoint["policy"], checkpoint["state_dict"]
+    remote = {"trust_remote_code": options["trust_remote_code"]}
+    with tempfile.TemporaryDirectory() as folder, loading("the checkpoint's model"):
+        for name, content in described["files"].items():
+            target = (Path(folder) / name).resolve()
+            require(target.is_relative_to(Path(folder).resolve()), f"bad file name {name!r}")
+            target.parent.mkdir(exist_ok=True)
+            target.write_bytes(content)
+        config = AutoConfig.from_pretrained(folder, **remote)
+        tokenizer = tokenizer or AutoTokenizer.from_pretrained(folder, **remote)
+        model = AutoModelForCausalLM.from_config(config, **options)
+    model.generation_config = GenerationConfig.from_dict(described["generation"])
+
+    kind, lora = described["card"]["critic"], described["lora"]
+    policy = Policy(model, tokenizer, 0, Critic(model, kind) if kind else None)
+    adapted = policy.networks() if lora is not None else []
+    for network in adapted:
+        add_adapters(network, lora)
+    nn.ModuleDict({"policy": policy}).load_state_dict(
+        {name: weight for name, weight in weights.items() if name.startswith("policy.")}
+    )
+    for network in adapted:
+        merge_adapters(network)
+    critic_weights = policy.critic.state_dict() if policy.critic else {}
+    return Stored(model, tokenizer, described["card"], critic_weights)
+
+
+def open_folder(
+    path: str, options: dict[str, Any], tokenizer: PreTrainedTokenizerBase | None = None
+) -> Stored:
+    """A local folder or a Hub name."""
+    folder = Path(path)
+    looks_local = len(folder.parts) > 2 or path.startswith((".", "/")) or folder.suffix == ".ckpt"
+    looks_local = looks_local or Path(folder.parts[0] if folder.parts else ".").is_dir()
+    require(not looks_local or (folder / "config.json").is_file(), f"there is no model at {path}")
+    card = {}
+    if (folder / CARD).is_file():
+        card = read_json(folder / CARD)
+        check_version("model", card.pop("format_version", None), folder / CARD)
+    with loading(f"the model {path}"):
+        model = AutoModelForCausalLM.from_pretrained(path, **options)
+        tokenizer = tokenizer or AutoTokenizer.from_pretrained(
+            path, trust_remote_code=options["trust_remote_code"]
+        )
+        critic_weights = load_file(folder / CRITIC) if card.get("critic") else {}
+    return Stored(model, tokenizer, card, critic_weights)
+
+
+def export(checkpoint: str | Path, folder: str | Path, trust_remote_code: bool = False) -> None:
+    """Write a checkpoint's model, tokenizer and value function. Only an export is replaced."""
+    folder = Path(folder)
+    require(
+        not folder.exists() or (folder / CARD).is_file() or not any(folder.iterdir()),
+        f"{folder} is not empty and holds no exported model: choose another folder",
+    )
+    stored = open_checkpoint(checkpoint, {"trust_remote_code": trust_remote_code})
+    with atomic_folder(folder) as temporary:
+        stored.model.save_pretrained(temporary)
+        stored.tokenizer.save_pretrained(temporary)
+        if stored.critic_weights:
+            save_file(stored.critic_weights, temporary / CRITIC)
+        write_json(temporary / CARD, {"format_version": FORMAT_VERSIONS["model"], **stored.card})

@@ -1,0 +1,64 @@
+"""Let a policy answer a task's rows, and let the task score the answers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from transformers import PreTrainedTokenizerBase
+
+from sos_lightning.errors import require
+from sos_lightning.models.packing import Tokens
+from sos_lightning.models.policy import Policy
+from sos_lightning.rollout.sampler import Samples, Sampling, Seed, sample
+from sos_lightning.tasks import Row, Scores, Task
+
+
+@dataclass(frozen=True)
+class Episodes:
+    prompts: list[list[int]]
+    samples: Samples
+    texts: list[str]  # for scoring and showing only: training uses the sampled ids
+    scores: Scores
+
+    def measures(self) -> dict[str, Sequence[float]]:
+        """One value an episode, under the names that are logged."""
+        return {
+            "reward": self.scores.values,
+            **self.scores.metrics,
+            "length": [len(response) for response in self.samples.responses],
+            "truncated": [not ended for ended in self.samples.ended],
+        }
+
+
+def play(
+    policy: Policy, task: Task, rows: Sequence[Row], sampling: Sampling, seeds: Sequence[Seed]
+) -> Episodes:
+    prompts = [task.prompt(row, policy.tokenizer) for row in rows]
+    samples = sample(policy, prompts, sampling, seeds, task.stop_strings)
+    texts = continuations(policy.tokenizer, prompts, samples.responses)
+    scores = task.score(rows, texts, samples.ended)
+
+    name = type(task).__name__
+    require(
+        set(scores.metrics) == set(task.metrics),
+        f"{name} declares the metrics {list(task.metrics)} but returned {list(scores.metrics)}",
+    )
+    for key, values in {"score": scores.values, **scores.metrics}.items():
+        require(len(values) == len(rows), f"{name} gave {len(values)} {key}s for {len(rows)} rows")
+        require(all(map(math.isfinite, values)), f"{name} gave a {key} that is not finite")
+    return Episodes(prompts, samples, texts, scores)
+
+
+def continuations(
+    tokenizer: PreTrainedTokenizerBase, prompts: Sequence[Tokens], responses: Sequence[Tokens]
+) -> list[str]:
+    """Each response's text as it reads after its prompt: alone, it can lose its first space."""
+    texts = []
+    for prompt, response in zip(prompts, responses, strict=True):
+        start = tokenizer.decode(prompt, skip_special_tokens=True)
+        whole = tokenizer.decode([*prompt, *response], skip_special_tokens=True)
+        if whole.startswith(start):
+            texts.append(whole[len(start) :])
+        else:
+            texts.append(tokenizer.decode(response, skip_special_tokens=True))
+    return texts

@@ -1,0 +1,63 @@
+"""What an RL update learns from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sos_lightning.models.packing import length_mask, micro_batches
+from sos_lightning.models.reference import Reference
+from sos_lightning.rollout.episodes import Episodes
+
+
+@dataclass
+class Experience:
+    """Per-token tensors are [batch, response]."""
+
+    prompts: list[list[int]]
+    responses: list[list[int]]
+    scores: Tensor  # [batch]
+    mask: Tensor
+    old_logprobs: Tensor
+    old_values: Tensor
+    reference_logprobs: Tensor
+
+    @classmethod
+    def collect(
+        cls, episodes: Episodes, reference: Reference, temperature: float, tokens: int
+    ) -> "Experience":
+        """Add the reference's view of the episodes, reading `tokens` at a time."""
+        prompts, samples = episodes.prompts, episodes.samples
+        device = samples.logprobs.device
+        reference_logprobs = torch.zeros_like(samples.logprobs)
+        for group in micro_batches(prompts, samples.responses, tokens):
+            reading = reference.read(
+                [prompts[index] for index in group], [samples.responses[index] for index in group]
+            )
+            logprobs = reading.logprobs(temperature)
+            reference_logprobs[group, : logprobs.shape[1]] = logprobs.to(device)
+        return cls(
+            prompts=prompts,
+            responses=samples.responses,
+            scores=torch.tensor(episodes.scores.values, dtype=torch.float32, device=device),
+            mask=length_mask(samples.responses, device),
+            old_logprobs=samples.logprobs,
+            old_values=samples.values,
+            reference_logprobs=reference_logprobs,
+        )
+
+    def select(self, rows: Sequence[int]) -> "Experience":
+        """These rows, cut to their longest response."""
+        rows = list(rows)
+        responses = [self.responses[row] for row in rows]
+        width = max(map(len, responses))
+        return Experience(
+            prompts=[self.prompts[row] for row in rows],
+            responses=responses,
+            scores=self.scores[rows],
+            mask=self.mask[rows, :width],
+            old_logprobs=self.old_logprobs[rows, :width],
+            old_values=self.old_values[rows, :width],
+            reference_logprobs=self.reference_logprobs[rows, :width],
+        )

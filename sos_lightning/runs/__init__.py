@@ -1,0 +1,1 @@
+"""Run folders, provenance and multi-stage recipes."""

@@ -1,0 +1,135 @@
+"""The folder of one `fit`, `validate` or `test`."""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.trainer.states import TrainerFn
+
+from sos_lightning.errors import require
+from sos_lightning.files.atomic import read_json, write_json, write_text
+from sos_lightning.files.versions import FORMAT_VERSIONS, check_version
+from sos_lightning.runs.logs import JsonLinesLogger, measure_logs
+from sos_lightning.runs.provenance import provenance
+from sos_lightning.runs.settings import Settings
+from sos_lightning.training.checkpoints import BEST, LAST
+
+LOGS = Path("logs")
+CONFIG = "config.yaml"
+PROVENANCE = "provenance.json"
+RESULTS = "results.json"
+
+
+def write_results(path: Path, results: dict[str, Any]) -> None:
+    write_json(path, {"format_version": FORMAT_VERSIONS["results"], **results})
+
+
+def read_results(path: Path) -> dict[str, Any]:
+    results = read_json(path)
+    require(isinstance(results, dict), f"{path} holds no results")
+    check_version("results", results.pop("format_version", None), path)
+    return results
+
+
+def require_unused(folder: Path, marker: str) -> None:
+    """Refuse a folder that holds other things than one of our runs, which has a `marker` file."""
+    visible = folder.is_dir() and any(not path.name.startswith(".") for path in folder.iterdir())
+    require(
+        not visible or (folder / marker).is_file(),
+        f"{folder} is not empty and holds no run of this kind: choose another folder",
+    )
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def first_unfinished(cls, parent: Path, name: str) -> "RunFolder":
+        """The same line finds its interrupted run again, and repeats a finished one elsewhere."""
+        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+        return next(folder for name in names if not (folder := cls(parent / name)).finished)
+
+    @classmethod
+    def holding(cls, path: Path) -> "RunFolder | None":
+        """The run that `path` is the config or a checkpoint of."""
+        folder = path.parent.parent if path.suffix == ".ckpt" else path.parent
+        ours = path.name == CONFIG or path.parent.name == Path(LAST).parent.name
+        return cls(folder) if ours and (folder / PROVENANCE).is_file() else None
+
+    @property
+    def config(self) -> Path:
+        return self.path / CONFIG
+
+    @property
+    def last(self) -> Path:
+        return self.path / LAST
+
+    @property
+    def best(self) -> Path:
+        return self.path / BEST
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def results(self) -> Path:
+        return self.path / RESULTS
+
+    @property
+    def finished(self) -> bool:
+        """The results are written last."""
+        return self.results.is_file()
+
+    def record_start(self, settings: Settings, step: int) -> None:
+        """Save the settings, and add this start to the provenance of the earlier ones."""
+        start = {"step": step, "seed": settings["seed_everything"], **provenance()}
+        path = self.path / PROVENANCE
+        if step and path.is_file():
+            first = read_json(path)
+            start = first | {"resumed": [*first.get("resumed", []), start]}
+        write_json(path, start)
+        write_text(self.config, yaml.safe_dump(settings, sort_keys=False))
+
+
+class RunRecorder(Callback):
+    """Saves the run's settings, and puts them and the lengths of its logs into each checkpoint."""
+
+    def __init__(self, folder: RunFolder, settings: Settings) -> None:
+        self.folder = folder
+        self.settings = settings
+        self.step = 0
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        self.step = checkpoint["global_step"]
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Only now, after every check: a mistyped line must not leave settings that block its fix.
+        if trainer.is_global_zero:
+            self.folder.results.unlink(missing_ok=True)
+            self.folder.record_start(self.settings, self.step)
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn != TrainerFn.FITTING:
+            self.on_fit_start(trainer, pl_module)
+
+    on_test_start = on_validation_start
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if not trainer.is_global_zero:
+            return
+        for logger in trainer.loggers:
+            if isinstance(logger, JsonLinesLogger):
+                logger.flush()
+            elif isinstance(logger, TensorBoardLogger):
+                logger.experiment.flush()
+        checkpoint["run"] = {"settings": self.settings, "logs": measure_logs(self.folder.path)}

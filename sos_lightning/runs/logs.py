@@ -1,0 +1,85 @@
+"""A run's curves, with every step in them exactly once, however often the run was killed.
+
+A checkpoint records how long each log was. Resuming cuts the logs back to those lengths.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities import rank_zero_only
+
+from sos_lightning.errors import UserError
+
+METRICS = "metrics.jsonl"
+TIMINGS = "timings.jsonl"
+
+
+class JsonLinesLogger(Logger):
+    """One line a step. Timings go to a file of their own, so that the other one repeats exactly."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.folder = folder
+        self.step: int | None = None
+        self.pending: dict[str, float] = {}
+
+    @property
+    def name(self) -> str:
+        return ""
+
+    @property
+    def version(self) -> str:
+        return ""
+
+    def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
+        """`config.yaml` holds them."""
+
+    @rank_zero_only
+    def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:
+        if step != self.step:
+            self.flush()
+        self.step = step
+        self.pending |= metrics
+
+    def flush(self) -> None:
+        for name, is_timing in ((METRICS, False), (TIMINGS, True)):
+            row = {k: v for k, v in self.pending.items() if k.startswith("time/") == is_timing}
+            if row:
+                try:
+                    with (self.folder / name).open("a") as file:
+                        file.write(json.dumps({"step": self.step, **row}) + "\n")
+                except OSError as error:
+                    raise UserError(f"cannot write {self.folder / name}: {error.strerror}") from error
+        self.pending = {}
+
+    def finalize(self, status: str) -> None:
+        if status == "success":
+            self.flush()
+
+
+def read_metrics(folder: Path) -> list[dict[str, float]]:
+    return [json.loads(line) for line in (folder / METRICS).read_text().splitlines()]
+
+
+def _log_files(folder: Path) -> list[Path]:
+    return [*folder.glob(METRICS), *folder.glob(TIMINGS), *folder.glob("events.out.tfevents.*")]
+
+
+def measure_logs(folder: Path) -> dict[str, int]:
+    """The length of each log, once it is safely on disk."""
+    for path in _log_files(folder):
+        with path.open("ab") as file:
+            os.fsync(file.fileno())
+    return {path.name: path.stat().st_size for path in _log_files(folder)}
+
+
+def rewind_logs(folder: Path, lengths: Mapping[str, int]) -> None:
+    for path in _log_files(folder):
+        if path.name not in lengths:
+            path.unlink()
+        elif path.stat().st_size > lengths[path.name]:
+            os.truncate(path, lengths[path.name])

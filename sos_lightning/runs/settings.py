@@ -1,0 +1,115 @@
+"""Saved settings: how their paths follow a moved run, and which of them may change."""
+
+import hashlib
+import json
+import os
+from collections.abc import Collection, Mapping
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sos_lightning.errors import UserError, require
+from sos_lightning.files.settings import flatten
+
+Settings = dict[str, Any]
+
+ROOT = "trainer.default_root_dir"
+POLICY_PATH = "model.init_args.policy.path"
+PATHS = (POLICY_PATH, "model.init_args.policy.tokenizer", "data.init_args.source", "ckpt_path")
+DISPLAY = (ROOT, "trainer.enable_progress_bar", "trainer.enable_model_summary")
+LENGTH = ("trainer.max_steps", "trainer.max_epochs")
+# What a checkpoint's weights fix.
+STRUCTURE = (
+    "model.class_path",
+    "model.init_args.critic",
+    *(
+        f"model.init_args.policy.{name}"
+        for name in (
+            *("path", "config", "tokenizer", "initialization"),
+            *("top_blocks", "freeze_embeddings", "lora"),
+        )
+    ),
+)
+# What its training state would silently win over, or be at odds with.
+STATE = (
+    "model.init_args.optimizer",
+    "model.init_args.kl.coefficient",
+    "data.class_path",
+    *(f"data.init_args.{name}" for name in ("batch_size", "round_steps", "rollouts", "passes")),
+)
+
+
+def read_yaml(path: Path) -> Settings:
+    try:
+        settings = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {error}") from error
+    require(isinstance(settings, dict), f"{path} holds no settings")
+    return settings
+
+
+def get(settings: Any, key: str) -> Any:
+    for name in key.split("."):
+        settings = settings.get(name) if isinstance(settings, Mapping) else None
+    return settings
+
+
+def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
+    settings = deepcopy(settings)
+    for key, value in values.items():
+        parent, _, name = key.rpartition(".")
+        (get(settings, parent) if parent else settings)[name] = value
+    return settings
+
+
+def _under(key: str, prefixes: Collection[str]) -> bool:
+    return any(key == prefix or key.startswith(f"{prefix}.") for prefix in prefixes)
+
+
+def only(settings: Settings, prefixes: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in _comparable(settings).items() if _under(key, prefixes)}
+
+
+def without(settings: Settings, prefixes: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in _comparable(settings).items() if not _under(key, prefixes)}
+
+
+def _comparable(settings: Settings) -> dict[str, Any]:
+    """Flat, and with one spelling for each path."""
+    flat = flatten(settings)
+    found = [key for key in PATHS if flat.get(key) and os.path.exists(flat[key])]
+    return flat | {key: os.path.realpath(flat[key]) for key in found}
+
+
+def relocated(settings: Settings, folder: Path) -> Settings:
+    """Settings saved in a run folder that is now at `folder`.
+
+    A path that no longer leads anywhere is tried from the folder's new place, which finds the
+    data and the starting model of a recipe that was moved as a whole.
+    """
+    root = get(settings, ROOT)
+    changes = {ROOT: str(folder)}
+    for key in PATHS:
+        path = get(settings, key)
+        if root and path and not os.path.exists(path):
+            moved = os.path.normpath(folder / os.path.relpath(path, root))
+            if os.path.exists(moved):
+                changes[key] = moved
+    return with_values(settings, changes)
+
+
+def moved_together(saved: Settings, wanted: Settings) -> list[str]:
+    """The paths that lie at the same place relative to each one's run folder."""
+
+    def relative(settings: Settings, key: str) -> str | None:
+        path, root = get(settings, key), get(settings, ROOT)
+        return os.path.relpath(path, root) if path and root else None
+
+    return [key for key in PATHS if relative(saved, key) == relative(wanted, key) is not None]
+
+
+def digest(settings: Settings) -> str:
+    text = json.dumps(without(settings, DISPLAY), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:8]

@@ -1,0 +1,32 @@
+"""Configs and recipes that come with the package."""
+
+from pathlib import Path
+
+from sos_lightning.errors import UserError
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries `configs/` as `shipped/`.
+CONFIGS = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent / "configs"
+
+
+def find_config(name: str) -> Path:
+    names = {
+        path.relative_to(CONFIGS).with_suffix("").as_posix(): path
+        for path in CONFIGS.glob("*/*.yaml")
+        if path.parent.name != "recipes"
+    }
+    return _find("config", name, names)
+
+
+def find_recipe(name: str) -> Path:
+    return _find("recipe", name, {path.stem: path for path in CONFIGS.glob("recipes/*.yaml")})
+
+
+def _find(kind: str, name: str, shipped: dict[str, Path]) -> Path:
+    if Path(name).is_file():
+        return Path(name)
+    if name not in shipped:
+        raise UserError(
+            f"there is no {kind} file {name}; the shipped ones are {', '.join(sorted(shipped))}"
+        )
+    return shipped[name]

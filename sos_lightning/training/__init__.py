@@ -1,0 +1,20 @@
+"""The LightningModules, DataModules and callbacks. One Lightning epoch is one round."""
+
+from sos_lightning.training.checkpoints import AtomicCheckpointIO, Checkpointer
+from sos_lightning.training.data import DemonstrationDataModule, RolloutDataModule
+from sos_lightning.training.optimization import Muon, Schedule
+from sos_lightning.training.reinforcement import RLModule
+from sos_lightning.training.supervised import SupervisedModule
+from sos_lightning.training.swap import ReferenceSwap
+
+__all__ = [
+    "AtomicCheckpointIO",
+    "Checkpointer",
+    "DemonstrationDataModule",
+    "Muon",
+    "RLModule",
+    "ReferenceSwap",
+    "RolloutDataModule",
+    "Schedule",
+    "SupervisedModule",
+]

@@ -1,0 +1,111 @@
+"""Save between rounds, the only place from which a run resumes exactly, and stop there too."""
+
+import os
+import signal
+import threading
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins import TorchCheckpointIO
+
+from sos_lightning.errors import Interrupted, require
+from sos_lightning.files.atomic import atomic_file
+from sos_lightning.models.storage import read_checkpoint
+from sos_lightning.training.monitor import Mode, Monitor, is_training_validation
+
+LAST = "checkpoints/last.ckpt"
+BEST = "checkpoints/best.ckpt"
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning's own goes through the temporary folder, and a kill can cut the old file off."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
+    ) -> None:
+        with atomic_file(path) as file:
+            torch.save(checkpoint, file)
+
+    def load_checkpoint(self, path: str | Path, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return read_checkpoint(path)
+
+
+class Checkpointer(Monitor, Checkpoint):
+    """Keeps `last.ckpt` and `best.ckpt`. On SIGTERM or Ctrl-C it finishes the round and saves.
+
+    Args:
+        monitor: The validation metric that picks the best checkpoint.
+        mode: Whether more or less of it is better.
+        every_n_rounds: Save this often, as well as after each validation.
+    """
+
+    def __init__(
+        self, monitor: str = "val/reward", mode: Mode = "max", every_n_rounds: int | None = None
+    ) -> None:
+        super().__init__(monitor, mode)
+        require(every_n_rounds is None or every_n_rounds > 0, "every_n_rounds must be above 0")
+        self.every_n_rounds = every_n_rounds
+        self.best_step: int | None = None
+        self.inherits_best = True  # False where the checkpoint's `best.ckpt` is in another folder
+        self.validated = False
+        self.stop_signal = 0
+        self.handlers: dict[int, Any] = {}
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self.check(pl_module)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.validated = is_training_validation(trainer)
+        if self.validated and self.improved(trainer):
+            self.best_step = trainer.global_step
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # A signal may reach one rank only, and all must stop after the same round.
+        votes = pl_module.all_gather(torch.tensor(self.stop_signal, device=pl_module.device))
+        stop_signal = int(torch.as_tensor(votes).max())
+        rounds = trainer.current_epoch + 1
+        due = self.every_n_rounds is not None and rounds % self.every_n_rounds == 0
+        folder = Path(trainer.default_root_dir)
+        # The best goes first: after a kill between the two, the resumed run writes it again.
+        if self.best_step == trainer.global_step:
+            trainer.save_checkpoint(folder / BEST)
+        if due or self.validated or stop_signal or trainer.should_stop:
+            trainer.save_checkpoint(folder / LAST)
+        self.validated = False
+        if stop_signal:
+            raise Interrupted(stop_signal)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self.handlers[number] = signal.signal(number, self._ask_to_stop)
+
+    def _ask_to_stop(self, number: int, frame: FrameType | None) -> None:
+        if self.stop_signal and number == signal.SIGINT:
+            os._exit(128 + number)
+        self.stop_signal = number
+        notice = b"\nFinishing the round and saving. Ctrl-C again leaves at once.\n"
+        os.write(2, notice)  # `print` is not safe inside a signal handler
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._restore_handlers()
+        if self.stop_signal and trainer.world_size == 1:  # it came during the last save
+            raise Interrupted(self.stop_signal)
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self._restore_handlers()
+
+    def _restore_handlers(self) -> None:
+        while self.handlers:
+            signal.signal(*self.handlers.popitem())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best, "best_step": self.best_step}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self.inherits_best:
+            self.best, self.best_step = state_dict["best"], state_dict["best_step"]

@@ -1,0 +1,46 @@
+"""Follow the best value of a validation metric."""
+
+from typing import Literal
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.trainer.states import TrainerFn
+
+from sos_lightning.errors import require
+
+Mode = Literal["max", "min"]
+
+
+class Monitor:
+    """A mixin for callbacks."""
+
+    def __init__(self, monitor: str, mode: Mode) -> None:
+        require(mode in ("max", "min"), f"mode must be max or min, got {mode!r}")
+        self.monitor = monitor
+        self.mode = mode
+        self.best: float | None = None
+
+    def check(self, module: LightningModule) -> None:
+        check_monitored(self.monitor, self, module)
+
+    def improved(self, trainer: Trainer, by: float = 0.0) -> bool:
+        """Whether the latest validation beat the best by more than `by`. If so, it is the best."""
+        value = trainer.callback_metrics[self.monitor].item()
+        sign = 1 if self.mode == "max" else -1
+        if self.best is not None and sign * (value - self.best) <= by:
+            return False
+        self.best = value
+        return True
+
+
+def check_monitored(name: str, callback: object, module: LightningModule) -> None:
+    known = module.validation_metrics()  # type: ignore[operator]
+    require(
+        name in known,
+        f"{type(callback).__name__} monitors {name!r}, which is not logged at validation: "
+        f"choose from {', '.join(known)}",
+    )
+
+
+def is_training_validation(trainer: Trainer) -> bool:
+    """False for the validation before the first round, and for the `validate` command."""
+    return trainer.state.fn == TrainerFn.FITTING and not trainer.sanity_checking
