@@ -27,14 +27,13 @@ COMMANDS = {
     "sample": "Continue text with a model",
     "export": "Turn a checkpoint into a folder that plain transformers loads",
 }
-TRAINER_COMMANDS = ("fit", "validate", "test")
 
 
 def prepare(line: Sequence[str]) -> Callable[[], dict[str, Any]]:
     """Check a command line, and return the function that carries it out."""
     name, *arguments = line
     require(name in COMMANDS, f"unknown command {name!r}: choose from {', '.join(COMMANDS)}")
-    if name in TRAINER_COMMANDS:
+    if name in ("fit", "validate", "test"):
         name, arguments = "trainer", list(line)
     command = importlib.import_module(f"sos_lightning.cli.{name}")
     return partial(command.execute, command.parse(arguments))

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import os
 import platform
 import warnings
 
@@ -24,6 +25,8 @@ def prepare_process() -> None:
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     transformers.logging.disable_progress_bar()
+    # The tokenizers' idle threads would spin on the cores that torch needs.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     keep_freed_memory()
 
 

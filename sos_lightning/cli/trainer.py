@@ -4,12 +4,14 @@ from typing import Any
 
 from sos_lightning.cli.process import prepare_process
 from sos_lightning.runs.plan import Plan, make_plan
-from sos_lightning.runs.stage import run_stage
+from sos_lightning.runs.stage import check_stage, run_stage
 
 
 def parse(line: list[str]) -> tuple[Plan, list[str]]:
     prepare_process()
-    return make_plan(line[0], line[1:]), line
+    plan = make_plan(line[0], line[1:])
+    check_stage(plan)
+    return plan, line
 
 
 def execute(parsed: tuple[Plan, list[str]]) -> dict[str, Any]:

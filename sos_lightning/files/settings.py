@@ -1,13 +1,24 @@
-"""Compare the settings that made a folder with the ones now asked for."""
+"""Read settings, and compare those that made a folder with the ones now asked for."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sos_lightning.errors import UserError
+import yaml
+
+from sos_lightning.errors import UserError, require
 
 _SHOWN = 5
 _UNSET = object()
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        settings = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {error}") from error
+    require(isinstance(settings, dict), f"{path} holds no settings")
+    return settings
 
 
 def flatten(mapping: Mapping[str, Any]) -> dict[str, Any]:

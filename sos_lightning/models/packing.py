@@ -43,7 +43,9 @@ def pack(
     `positions` is the most that the model has.
     """
     # Nothing is predicted from a response's last token, so it is no input.
-    inputs = [[*prompt, *response[:-1]] for prompt, response in zip(prompts, responses, strict=True)]
+    inputs = [
+        [*prompt, *response[:-1]] for prompt, response in zip(prompts, responses, strict=True)
+    ]
     longest = max(map(len, inputs))
     width = max(min(longest + -longest % 8, positions), longest)  # kernels like multiples of 8
     filled: list[int] = []

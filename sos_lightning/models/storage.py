@@ -78,7 +78,9 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     if not zipfile.is_zipfile(path):
         with open(path, "rb") as file:
             starts_right = b"PK".startswith(file.read(2))
-        raise UserError(f"{path} is " + ("a cut-off checkpoint" if starts_right else "no checkpoint"))
+        raise UserError(
+            f"{path} is " + ("a cut-off checkpoint" if starts_right else "no checkpoint")
+        )
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:

@@ -10,38 +10,16 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.trainer.states import TrainerFn
 
-from sos_lightning.errors import require
 from sos_lightning.files.atomic import read_json, write_json, write_text
-from sos_lightning.files.versions import FORMAT_VERSIONS, check_version
 from sos_lightning.runs.logs import JsonLinesLogger, measure_logs
 from sos_lightning.runs.provenance import provenance
+from sos_lightning.runs.results import RESULTS
 from sos_lightning.runs.settings import Settings
 from sos_lightning.training.checkpoints import BEST, LAST
 
 LOGS = Path("logs")
 CONFIG = "config.yaml"
 PROVENANCE = "provenance.json"
-RESULTS = "results.json"
-
-
-def write_results(path: Path, results: dict[str, Any]) -> None:
-    write_json(path, {"format_version": FORMAT_VERSIONS["results"], **results})
-
-
-def read_results(path: Path) -> dict[str, Any]:
-    results = read_json(path)
-    require(isinstance(results, dict), f"{path} holds no results")
-    check_version("results", results.pop("format_version", None), path)
-    return results
-
-
-def require_unused(folder: Path, marker: str) -> None:
-    """Refuse a folder that holds other things than one of our runs, which has a `marker` file."""
-    visible = folder.is_dir() and any(not path.name.startswith(".") for path in folder.iterdir())
-    require(
-        not visible or (folder / marker).is_file(),
-        f"{folder} is not empty and holds no run of this kind: choose another folder",
-    )
 
 
 @dataclass(frozen=True)

@@ -96,5 +96,7 @@ def raise_cause(error: BaseException) -> NoReturn:
         cause = cause.__cause__ or cause.__context__
     # Drop the parts that list every member of a Union type, or repeat the whole config.
     lines = [line.strip(" -") for line in str(error).splitlines()]
-    noise = re.compile(r"Does not validate|Subtypes:|Errors:|Expected a <class 'NoneType'>|Given value|$")
+    noise = re.compile(
+        r"Does not validate|Subtypes:|Errors:|Expected a <class 'NoneType'>|Given value|$"
+    )
     raise UserError(" ".join(line for line in lines if not noise.match(line))[:600]) from error

@@ -53,7 +53,9 @@ class JsonLinesLogger(Logger):
                     with (self.folder / name).open("a") as file:
                         file.write(json.dumps({"step": self.step, **row}) + "\n")
                 except OSError as error:
-                    raise UserError(f"cannot write {self.folder / name}: {error.strerror}") from error
+                    raise UserError(
+                        f"cannot write {self.folder / name}: {error.strerror}"
+                    ) from error
         self.pending = {}
 
     def finalize(self, status: str) -> None:

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sos_lightning.errors import UserError, require
-from sos_lightning.files.settings import require_same
+from sos_lightning.files.settings import read_yaml, require_same
+from sos_lightning.files.shipped import find_config
 from sos_lightning.models.storage import read_checkpoint
 from sos_lightning.runs import settings as saved
-from sos_lightning.runs.folder import LOGS, PROVENANCE, RunFolder, require_unused
+from sos_lightning.runs.folder import LOGS, PROVENANCE, RunFolder
 from sos_lightning.runs.lightning_cli import ConfigCLI
+from sos_lightning.runs.results import require_unused
 from sos_lightning.runs.settings import DISPLAY, LENGTH, POLICY_PATH, ROOT, Settings
-from sos_lightning.runs.shipped import find_config
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,17 @@ class Plan:
         if not self.folder.config.is_file():
             return False
         # Parsing it again fills in the settings that were added after it was saved.
-        old = ConfigCLI(self.command, ["--config", _as_config(saved.read_yaml(self.folder.config))]).settings()
+        old = ConfigCLI(
+            self.command, ["--config", _as_config(read_yaml(self.folder.config))]
+        ).settings()
         free = [*DISPLAY, *saved.moved_together(old, self.settings)]
         old = saved.relocated(old, self.folder.path)
         changeable = [*free, *LENGTH] if self.may_extend else free
-        require_same(saved.without(old, changeable), saved.without(self.settings, changeable), self.folder.path)
+        require_same(
+            saved.without(old, changeable),
+            saved.without(self.settings, changeable),
+            self.folder.path,
+        )
         return self.folder.finished and saved.only(old, LENGTH) == saved.only(self.settings, LENGTH)
 
 
@@ -80,7 +87,9 @@ def _place(
     root = saved.get(settings, ROOT)
     owner = RunFolder.holding(checkpoint) if checkpoint and command == "fit" else None
     if owner and checkpoint == owner.last and (root is None or _same(root, owner.path)):
-        return Plan(command, cli, saved.with_values(settings, {ROOT: str(owner.path)}), owner, None, True)
+        return Plan(
+            command, cli, saved.with_values(settings, {ROOT: str(owner.path)}), owner, None, True
+        )
 
     settings = saved.with_values(settings, {"ckpt_path": checkpoint and str(checkpoint)})
     if command == "fit" and root is not None:
@@ -88,7 +97,14 @@ def _place(
     else:
         name = _name(configs[-1]) if configs and command == "fit" else command
         folder = RunFolder.first_unfinished(Path(root or LOGS), f"{name}-{saved.digest(settings)}")
-    return Plan(command, cli, saved.with_values(settings, {ROOT: str(folder.path)}), folder, checkpoint, False)
+    return Plan(
+        command,
+        cli,
+        saved.with_values(settings, {ROOT: str(folder.path)}),
+        folder,
+        checkpoint,
+        False,
+    )
 
 
 def _same(first: str, second: Path) -> bool:
@@ -126,7 +142,7 @@ def _as_config(settings: Settings) -> str:
 
 def _config_layer(name: str) -> str:
     path = find_config(name)
-    settings = saved.read_yaml(path)
+    settings = read_yaml(path)
     owner = RunFolder.holding(path)
     if owner is None:
         return str(path)

@@ -8,9 +8,6 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from sos_lightning.errors import UserError, require
 from sos_lightning.files.settings import flatten
 
 Settings = dict[str, Any]
@@ -39,15 +36,6 @@ STATE = (
     "data.class_path",
     *(f"data.init_args.{name}" for name in ("batch_size", "round_steps", "rollouts", "passes")),
 )
-
-
-def read_yaml(path: Path) -> Settings:
-    try:
-        settings = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {error}") from error
-    require(isinstance(settings, dict), f"{path} holds no settings")
-    return settings
 
 
 def get(settings: Any, key: str) -> Any:

@@ -17,11 +17,21 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from sos_lightning.errors import UserError, require
 from sos_lightning.files.lock import locked
 from sos_lightning.models.storage import export, read_checkpoint
-from sos_lightning.runs.folder import RunRecorder, read_results, write_results
+from sos_lightning.runs.folder import RunRecorder
 from sos_lightning.runs.logs import JsonLinesLogger, read_metrics, rewind_logs
 from sos_lightning.runs.plan import Plan
+from sos_lightning.runs.results import read_results, write_results
 from sos_lightning.training import AtomicCheckpointIO
 from sos_lightning.training.progress import Progress
+from sos_lightning.training.trainer_settings import check_trainer
+
+
+def check_stage(plan: Plan) -> None:
+    """What can be checked without loading a model or data, and without writing."""
+    plan.check_folder()
+    trainer = make_trainer(plan)
+    if plan.command == "fit":
+        check_trainer(trainer)
 
 
 def run_stage(plan: Plan, line: list[str]) -> dict[str, Any]:
@@ -92,7 +102,9 @@ def _fit(plan: Plan, trainer: Trainer) -> dict[str, Any]:
     }
 
 
-def _require_room(trainer: Trainer, stored: dict[str, Any], path: Path, exact_is_fine: bool) -> None:
+def _require_room(
+    trainer: Trainer, stored: dict[str, Any], path: Path, exact_is_fine: bool
+) -> None:
     done = {"max_steps": stored["global_step"], "max_epochs": stored["epoch"] + 1}
     for name, count in done.items():
         limit = getattr(trainer, name)

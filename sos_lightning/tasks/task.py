@@ -52,9 +52,7 @@ class Task(ABC):
         """The token ids that the model is given, special tokens included."""
 
     @abstractmethod
-    def score(
-        self, rows: Sequence[Row], responses: Sequence[str], ended: Sequence[bool]
-    ) -> Scores:
+    def score(self, rows: Sequence[Row], responses: Sequence[str], ended: Sequence[bool]) -> Scores:
         """Score responses. `ended` is False where one was cut off by the length limit."""
 
     def check(self) -> None:

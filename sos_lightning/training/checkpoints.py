@@ -60,7 +60,7 @@ class Checkpointer(Monitor, Checkpoint):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.validated = is_training_validation(trainer)
-        if self.validated and self.improved(trainer):
+        if self.validated and self.improved(trainer, or_tied=True):
             self.best_step = trainer.global_step
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -96,7 +96,9 @@ class Checkpointer(Monitor, Checkpoint):
         if self.stop_signal and trainer.world_size == 1:  # it came during the last save
             raise Interrupted(self.stop_signal)
 
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
         self._restore_handlers()
 
     def _restore_handlers(self) -> None:

@@ -17,6 +17,7 @@ import torch
 from lightning import LightningDataModule, Trainer
 
 from sos_lightning.errors import require
+from sos_lightning.files.shipped import locate
 from sos_lightning.rollout import Experience
 from sos_lightning.rollout.sampler import check_prompt
 from sos_lightning.tasks import Row, Rows, Split
@@ -99,14 +100,17 @@ class RoundDataModule(LightningDataModule, ABC):
 
     def _location(self) -> str:
         if self.source:
-            return self.source
+            return locate(self.source)
         task = self.module.task.card([], {})
         return str(GENERATED / _digest([task, self.generate])[:12])
 
     def setup(self, stage: str) -> None:
         module, processes = self.module, self.attached.world_size
         self.check_module(module)
-        splits = cast(list[Split], {"fit": ["train", "validation"], "validate": ["validation"]}.get(stage, ["test"]))
+        splits = cast(
+            list[Split],
+            {"fit": ["train", "validation"], "validate": ["validation"]}.get(stage, ["test"]),
+        )
         if stage == "fit":
             check_trainer(self.attached)
             require(
@@ -219,7 +223,9 @@ class RolloutDataModule(RoundDataModule):
         self, rollouts: int = 256, batch_size: int = 64, passes: int = 1, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        require(min(rollouts, batch_size, passes) > 0, "rollouts, batch_size and passes must be above 0")
+        require(
+            min(rollouts, batch_size, passes) > 0, "rollouts, batch_size and passes must be above 0"
+        )
         # A round smaller than a batch is one batch.
         self.batch_size = min(batch_size, rollouts)
         require(
@@ -239,7 +245,9 @@ class RolloutDataModule(RoundDataModule):
         with torch.no_grad(), self.attached.precision_plugin.forward_context():
             experience = cast(RLModule, self.module).collect(self.training_rows(places), seeds)
 
-        random = np.random.default_rng(seed_for(Stream.MINIBATCHES, index, self.attached.global_rank))
+        random = np.random.default_rng(
+            seed_for(Stream.MINIBATCHES, index, self.attached.global_rank)
+        )
         for _ in range(self.passes):
             for rows in np.split(random.permutation(len(places)), self.rollouts // self.batch_size):
                 yield experience.select(rows.tolist())

@@ -25,6 +25,8 @@ class Means:
 
     def take(self, prefix: str = "") -> dict[str, float]:
         """The means so far. They then start again."""
-        means = {prefix + name: self.metrics[name].compute().item() for name in sorted(self.metrics)}
+        means = {
+            prefix + name: self.metrics[name].compute().item() for name in sorted(self.metrics)
+        }
         self.metrics.clear()
         return means

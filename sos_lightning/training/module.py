@@ -158,7 +158,9 @@ class PolicyModule(LightningModule):
             group["lr"] = group["peak_lr"] * factor
         optimizer.step()
         optimizer.zero_grad()
-        self.train_means.add({"train/loss": loss, "train/grad_norm": norm, "train/lr_factor": factor})
+        self.train_means.add(
+            {"train/loss": loss, "train/grad_norm": norm, "train/lr_factor": factor}
+        )
 
     # Rounds
 

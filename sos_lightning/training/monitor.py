@@ -1,5 +1,6 @@
 """Follow the best value of a validation metric."""
 
+import math
 from typing import Literal
 
 from lightning import LightningModule, Trainer
@@ -22,14 +23,14 @@ class Monitor:
     def check(self, module: LightningModule) -> None:
         check_monitored(self.monitor, self, module)
 
-    def improved(self, trainer: Trainer, by: float = 0.0) -> bool:
+    def improved(self, trainer: Trainer, by: float = 0.0, or_tied: bool = False) -> bool:
         """Whether the latest validation beat the best by more than `by`. If so, it is the best."""
         value = trainer.callback_metrics[self.monitor].item()
         sign = 1 if self.mode == "max" else -1
-        if self.best is not None and sign * (value - self.best) <= by:
-            return False
-        self.best = value
-        return True
+        gain = math.inf if self.best is None else sign * (value - self.best)
+        if improved := gain > by or (or_tied and gain == by):
+            self.best = value
+        return improved
 
 
 def check_monitored(name: str, callback: object, module: LightningModule) -> None:

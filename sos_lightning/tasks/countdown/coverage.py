@@ -20,7 +20,10 @@ def ranges_of(rows: Rows) -> Ranges:
         found = [list(compute.min_max(column).as_py().values()) for column in columns]
     else:
         each = [_ranges(rows[index]) for index in range(len(rows))]
-        found = [[min(least for least, _ in kind), max(most for _, most in kind)] for kind in zip(*each, strict=True)]
+        found = [
+            [min(least for least, _ in kind), max(most for _, most in kind)]
+            for kind in zip(*each, strict=True)
+        ]
     return dict(zip(("count", "numbers", "targets"), found, strict=True))
 
 

@@ -81,7 +81,9 @@ class CountdownTask(Task):
 
     def longest_prompts(self, rows: Rows) -> Rows:
         ranges = ranges_of(rows)
-        return [{"nums": ranges["numbers"][1:] * ranges["count"][1], "target": ranges["targets"][1]}]
+        return [
+            {"nums": ranges["numbers"][1:] * ranges["count"][1], "target": ranges["targets"][1]}
+        ]
 
     def card(self, rows: Rows, earlier: Mapping[str, Any]) -> dict[str, Any]:
         learned = earlier.get("dialect", self.dialect)

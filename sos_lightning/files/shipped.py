@@ -30,3 +30,9 @@ def _find(kind: str, name: str, shipped: dict[str, Path]) -> Path:
             f"there is no {kind} file {name}; the shipped ones are {', '.join(sorted(shipped))}"
         )
     return shipped[name]
+
+
+def locate(source: str) -> str:
+    """`shipped:NAME` is a file among the configs, wherever the package is installed."""
+    name = source.removeprefix("shipped:")
+    return source if name == source else str(CONFIGS / name)

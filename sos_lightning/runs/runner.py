@@ -1,0 +1,94 @@
+"""Run a recipe's stages in order. Finished ones are skipped, and the others resume."""
+
+import shlex
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from sos_lightning.files.atomic import atomic_folder, read_json, recover_folder, write_json
+from sos_lightning.files.lock import locked
+from sos_lightning.files.settings import require_same
+from sos_lightning.files.versions import FORMAT_VERSIONS, check_version
+from sos_lightning.runs.folder import RunFolder
+from sos_lightning.runs.recipe import Stage
+from sos_lightning.runs.results import RESULTS, read_results, require_unused, write_results
+
+RECORD = "stages.json"
+Job = Callable[[], dict[str, Any]]
+
+
+def run_recipe(
+    stages: Sequence[Stage], out: Path, prepare: Callable[[list[str]], Job]
+) -> dict[str, Any]:
+    """`prepare` checks a command line, and returns the function that carries it out."""
+    require_unused(out, RECORD)
+    _finished(stages, out)
+    # Every line is checked before the first one runs.
+    jobs = {stage.name: prepare(stage.line(out)) for stage in stages}
+    with locked(out):
+        records = _finished(stages, out)
+        if len(records) < len(stages):
+            (out / RESULTS).unlink(missing_ok=True)
+        _save(out, records)
+        for stage in stages:
+            if stage.name in records:
+                print(f"[{stage.name}] finished already", flush=True)
+                continue
+            print(f"[{stage.name}] sos-lightning {shlex.join(stage.line(out))}", flush=True)
+            started = time.perf_counter()
+            summary = jobs.pop(stage.name)()
+            seconds = round(time.perf_counter() - started, 1)
+            records[stage.name] = {"line": _identity(stage), "seconds": seconds, "summary": summary}
+            _save(out, records)
+
+        summaries = {name: record["summary"] for name, record in records.items()}
+        results = {"stages": summaries}
+        recover_folder(out / "model")
+        if not (out / RESULTS).is_file() or not (out / "model").is_dir():
+            _copy_model(stages, out)
+        write_results(out / RESULTS, results)
+    return results
+
+
+def _identity(stage: Stage) -> dict[str, str]:
+    """As text, so that a value counts as the same from the recipe and from the command line."""
+    words = stage.line(Path("<out>"))
+    options = (word.removeprefix("--").partition("=") for word in words[1:])
+    return {"command": words[0]} | {name: value for name, _, value in options}
+
+
+def _finished(stages: Sequence[Stage], out: Path) -> dict[str, Any]:
+    """The records of the leading stages that need not run again. Refuses changed settings."""
+    if (out / RESULTS).is_file():
+        read_results(out / RESULTS)
+    if not (out / RECORD).is_file():
+        return {}
+    stored = read_json(out / RECORD)
+    check_version("results", stored.get("format_version"), out / RECORD)
+    records = stored["stages"]
+    order = [stage.name for stage in stages]
+    require_same({"stages": list(records)}, {"stages": order[: len(records)]}, out)
+
+    present = [(output := stage.output(out)) is None or output.exists() for stage in stages]
+    finished = {}
+    for index, stage in enumerate(stages[: len(records)]):
+        # Once a stage's output and all later ones are deleted, its settings are free again.
+        if any(present[index:]):
+            old, new = records[stage.name]["line"], _identity(stage)
+            require_same({stage.name: old}, {stage.name: new}, out)
+        if all(present[: index + 1]):
+            finished[stage.name] = records[stage.name]
+    return finished
+
+
+def _save(out: Path, records: dict[str, Any]) -> None:
+    write_json(out / RECORD, {"format_version": FORMAT_VERSIONS["results"], "stages": records})
+
+
+def _copy_model(stages: Sequence[Stage], out: Path) -> None:
+    trained = [path for stage in stages if stage.command == "fit" and (path := stage.output(out))]
+    if trained:
+        with atomic_folder(out / "model") as folder:
+            shutil.copytree(RunFolder(trained[-1]).model, folder, dirs_exist_ok=True)
