@@ -39,13 +39,14 @@ def chosen_sampling(parsed: argparse.Namespace) -> "Sampling":
     )
 
 
-def chosen_policy(parsed: argparse.Namespace) -> "Policy":
+def chosen_policy(parsed: argparse.Namespace, with_critic: bool = False) -> "Policy":
     from sos_lightning.cli.process import prepare_process
     from sos_lightning.models import load_policy
 
     prepare_process()
     policy = load_policy(parsed.model, parsed.trust_remote_code)
-    policy.critic = None  # sampling would run it for nothing
+    if not with_critic:
+        policy.critic = None  # sampling would run it for nothing
     try:
         return policy.to(parsed.device)
     except (RuntimeError, AssertionError) as error:  # torch asserts that it was built for CUDA

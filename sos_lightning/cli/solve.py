@@ -7,7 +7,7 @@ from typing import Any
 from sos_lightning.cli import model_options
 from sos_lightning.cli.parsing import Parser, whole
 from sos_lightning.cli.printing import printable, show_ranges
-from sos_lightning.tasks.countdown import check_problem, dialects
+from sos_lightning.tasks.countdown import check_problem, dialects, solve
 from sos_lightning.tasks.countdown.tree import show_tree
 
 
@@ -25,7 +25,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def execute(parsed: argparse.Namespace) -> dict[str, Any]:
-    from sos_lightning.runs.evaluation import countdown_task, search, summarize
+    from sos_lightning.runs.evaluation import countdown_task, is_unfamiliar, search
 
     policy = model_options.chosen_policy(parsed)
     task = countdown_task(policy, parsed.dialect, parsed.budget)
@@ -36,12 +36,11 @@ def execute(parsed: argparse.Namespace) -> dict[str, Any]:
     else:
         print(show_tree(parsed.problem, line["trace"]))
 
-    summary = summarize(policy, task, rows, [line])
     if line["solved"]:
         print(f"Solved in {line['explored']} explored steps: {', '.join(line['solution'])}")
     else:
-        exists = "No solution exists" if summary["unsolvable"] else "A solution exists"
+        exists = "No solution exists" if solve(parsed.problem) is None else "A solution exists"
         print(f"Not solved after {line['explored']} explored steps. {exists}.")
-    if summary["outside_training_range"]:
+    if is_unfamiliar(policy, line):
         print(f"This lies outside what the model was trained on: {show_ranges(policy.card)}.")
     return line

@@ -1,0 +1,174 @@
+import json
+from itertools import combinations
+from random import Random
+from statistics import fmean
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from sos_lightning.cli import model_options
+from sos_lightning.cli.main import prepare
+from sos_lightning.errors import UserError
+from sos_lightning.files.atomic import write_jsonl
+from sos_lightning.rollout.sampler import Samples
+from sos_lightning.runs import evaluation
+from sos_lightning.tasks.countdown import CountdownTask, Problem, dialects
+from sos_lightning.tasks.countdown.alignment import try_strategies, visited_states
+from sos_lightning.tasks.countdown.records import make_record
+from sos_lightning.tasks.countdown.statistics import (
+    accuracy,
+    correctness_alignment,
+    paired_test,
+    pass_at,
+)
+from sos_lightning.tasks.countdown.step_values import step_values
+
+EASY = Problem((3, 4, 5), 17)
+IMPOSSIBLE = Problem((1, 1, 1), 50)
+DIRECT = "3 * 4 12 @ 5 12 5 + 12 17 17 goal"
+DETOUR = f"3 + 4 7 @ 5 7 5 + 7 12 17 dead @ 3 4 5 {DIRECT}"
+
+
+def test_wilsons_interval_matches_worked_values():
+    assert accuracy([True] * 81 + [False] * 182)["interval"] == pytest.approx(
+        [0.2553, 0.3662], abs=1e-4
+    )
+    assert accuracy([False] * 20)["interval"] == pytest.approx([0, 0.1611], abs=1e-4)
+
+
+@pytest.mark.parametrize("k", range(1, 7))
+def test_pass_at_k_is_the_mean_over_every_choice_of_k_samples(k):
+    solved = [True, False, False, True, False, False]
+    assert pass_at(k, solved) == pytest.approx(fmean(map(any, combinations(solved, k))))
+
+
+@pytest.mark.parametrize(
+    ("gained", "lost", "p_value"),
+    [(9, 1, 22 / 1024), (2, 8, 112 / 1024), (5, 0, 1 / 16), (3, 3, 1), (0, 0, 1), (3000, 3000, 1)],
+)
+def test_mcnemars_test_counts_disagreements_only(gained, lost, p_value):
+    before = [False] * gained + [True] * lost + [True, False] * 7
+    after = [True] * gained + [False] * lost + [True, False] * 7
+    assert paired_test(before, after) == {"gained": gained, "lost": lost, "p_value": p_value}
+
+
+def test_correctness_alignment_is_pearsons_correlation_where_there_is_one():
+    assert correctness_alignment([1, 1, 0, 0], [1, 0, 0, 0]) == pytest.approx(3**-0.5)
+    assert correctness_alignment([0, 0, 0], [1, 0, 0]) is None
+
+
+@pytest.mark.parametrize("dialect", dialects.DIALECTS)
+def test_states_reached_by_a_slip_or_a_jump_are_not_visited(dialect):
+    trace = dialects.convert(f"17 : 3 4 5 ; 3 + 4 8 @ 5 8 @ 3 9 @ 3 4 5 {DIRECT}", EASY, dialect)
+    assert visited_states(EASY, trace) == {(3, 4, 5), (5, 12)}
+
+
+def test_state_alignment_is_shared_states_over_the_larger_count():
+    own = make_record(EASY, "dfs-sum", "compact", Random(0))["search_path"]
+    states = visited_states(EASY, own)
+    for trace, share in [(own, 1), ("17 : 3 4 5 ;", 1 / len(states))]:
+        assert try_strategies(EASY, trace, bool)["dfs-sum"].state_alignment == share
+
+
+def test_a_step_takes_the_value_after_its_last_token():
+    words = "52 * 100 52_ 0 @ 3 52_ 0 + ? 3 - 1".split()  # noqa: SIM905
+    assert step_values(" ".join(words), words, range(14), "compact") == [5, 10, 13]
+    tokens = ["Exploring", " Operation: 1+1=2", "\n", "Moving\n", "Exploring Operation", "\n"]
+    assert step_values("".join(tokens), tokens, range(6), "paper") == [2, 5]
+
+
+@pytest.fixture
+def evaluate(tmp_path, monkeypatch):
+    """The command, with a model that writes `answers` in turn and values a token by its place."""
+    tokenizer = CountdownTask().tokenizer()
+
+    def run(rows, answers, *options, context=256, critic=None):
+        def sample(policy, prompts, sampling, seeds, stop_strings):
+            assert len(set(seeds)) == len(answers)
+            responses = [tokenizer.encode(text, add_special_tokens=False) for text in answers]
+            values = torch.arange(64).expand(len(answers), -1) / 100
+            return Samples(responses, [True] * len(answers), values, values, values)
+
+        card = {"task": {"dialect": "compact"}}
+        policy = SimpleNamespace(tokenizer=tokenizer, context=context, critic=critic, card=card)
+        monkeypatch.setattr(evaluation, "sample", sample)
+        monkeypatch.setattr(model_options, "chosen_policy", lambda *_, **__: policy)
+        monkeypatch.setattr("sos_lightning.cli.evaluate.read_problems", lambda *_: rows)
+        out = tmp_path / "out.jsonl"
+        line = ["evaluate", "--model=scripted", "--problems=given", f"--out={out}", *options]
+        summary = prepare(line)()
+        return summary, [json.loads(text) for text in out.read_text().splitlines()]
+
+    return run
+
+
+def taught(*problems):
+    return [make_record(problem, "dfs-sum", "compact", Random(0)) for problem in problems]
+
+
+def test_the_summary_matches_a_count_by_hand(evaluate, tmp_path):
+    rows, answers = taught(EASY, EASY, EASY, IMPOSSIBLE), [DIRECT, DETOUR, "3 + 4 8", "fail"]
+    summary, lines = evaluate(rows, answers, f"--summary={tmp_path / 'summary.json'}")
+    assert summary["accuracy_by_budget"] == {"2": 0.25, "4": 0.5}
+    assert summary["steps_to_solution"] == {"mean": 3, "median": 3}
+    assert summary["errors"] == {"arithmetic": 1, "exploration": 0, "formatting": 0, "other": 0}
+    assert summary["difficult_set"] == summary["unsolved_set"] == {"problems": 1} | accuracy([0])
+    assert summary["strategies"]["dfs-sum"]["unlimited"] == 0.75
+    assert summary["strategies"]["dfs-sum"]["correctness_alignment"] == pytest.approx(3**-0.5)
+    assert [line["difficult"] for line in lines] == [False, False, False, True]
+    assert not {"values", "sample"} & lines[0].keys()
+    assert json.loads((tmp_path / "summary.json").read_text()) == {"format_version": 1} | summary
+
+
+def test_strategies_and_teachers_are_held_to_the_same_context_and_budget(evaluate):
+    (row,) = taught(EASY)
+    tokens, steps = 1 + len(row["search_path"].split()), row["explored"]
+    for context, budget, share in [(tokens, steps, 1), (tokens - 1, 62, 0), (256, steps - 1, 0)]:
+        summary, _ = evaluate([row], [DIRECT], f"--budget={budget}", context=context)
+        assert summary["strategies"]["dfs-sum"]["within_limits"] == share
+        assert summary["teachers"]["within_limits"]["accuracy"] == share
+        assert summary["strategies"]["dfs-sum"]["unlimited"] == 1
+
+
+def test_further_samples_count_towards_pass_at_k_only(evaluate):
+    answers = ["fail", DIRECT, "fail", "fail", "fail", "fail"]
+    summary, lines = evaluate(taught(EASY, IMPOSSIBLE), answers, "--samples=3", "--temperature=1")
+    assert (summary["problems"], summary["accuracy"]) == (2, 0)
+    assert summary["pass_at"] == pytest.approx({"1": 1 / 6, "2": 1 / 3, "3": 1 / 2})
+    assert [(line["sample"], line["difficult"]) for line in lines[2:4]] == [(2, False), (0, True)]
+
+
+def test_a_critic_gives_a_value_for_each_explored_step(evaluate):
+    _, (line,) = evaluate(taught(EASY), [f"{DIRECT} 1 + 1 2"], critic=object())
+    assert line["values"] == [0.04, 0.11]
+
+
+def test_six_numbers_skip_the_strategies_and_say_so(evaluate):
+    summary, _ = evaluate([{"nums": [1, 2, 3, 4, 5, 6], "target": 9973}], ["fail"])
+    assert "too slow" in summary["strategies_skipped"]
+    assert not {"strategies", "difficult_set"} & summary.keys()
+
+
+def test_the_paired_test_matches_lines_by_problem(evaluate, tmp_path):
+    other = tmp_path / "other.jsonl"
+    impossible = {"nums": [1, 1, 1], "target": 50, "solved": False}
+    write_jsonl(other, [impossible, {"nums": [5, 4, 3], "target": 17, "solved": True}])
+    summary, _ = evaluate(taught(EASY, IMPOSSIBLE), ["fail", "fail"], f"--against={other}")
+    assert summary["against"] == {"gained": 0, "lost": 1, "p_value": 1}
+    write_jsonl(other, [impossible])
+    with pytest.raises(UserError, match="no line for 17:3,4,5"):
+        evaluate(taught(EASY), [DIRECT], f"--against={other}")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--samples=2"], "needs a --temperature"),
+        (["--against=a.jsonl", "--out=a.jsonl"], "would replace the --against file"),
+        (["--summary=p.jsonl"], "would replace the problems"),
+    ],
+)
+def test_options_that_cannot_work_are_refused_at_once(options, message):
+    with pytest.raises(UserError, match=message):
+        prepare(["evaluate", "--model=m", "--problems=p.jsonl", *options])
