@@ -11,7 +11,9 @@ def accuracy(solved: Sequence[bool]) -> dict[str, Any]:
     n, share, z = len(solved), fmean(solved), NormalDist().inv_cdf(0.975)
     centre = (share + z**2 / (2 * n)) / (1 + z**2 / n)
     radius = z * sqrt(share * (1 - share) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
-    return {"accuracy": share, "interval": [max(centre - radius, 0), min(centre + radius, 1)]}
+    # At none or all solved, rounding would leave the end a hair off.
+    low, high = centre - radius if share > 0 else 0.0, centre + radius if share < 1 else 1.0
+    return {"accuracy": share, "interval": [low, high]}
 
 
 def pass_at(k: int, solved: Sequence[bool]) -> float:
