@@ -1,0 +1,5 @@
+"""Tables, charts and searches from run folders, as one HTML page."""
+
+from sos_lightning.report.writing import write_report
+
+__all__ = ["write_report"]

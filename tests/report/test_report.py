@@ -1,0 +1,166 @@
+import re
+import shutil
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from sos_lightning.cli.main import prepare
+from sos_lightning.errors import UserError
+from sos_lightning.files.atomic import write_json, write_jsonl
+from sos_lightning.report import tables, viewer, write_report
+from sos_lightning.report.chart import Axis
+from sos_lightning.report.curves import learning_curves
+from sos_lightning.report.estimates import over_seeds, student_quantile
+from sos_lightning.report.groups import read_groups, trials
+
+
+@pytest.fixture
+def page(tmp_path):
+    def write(*folders):
+        write_report(folders, tmp_path / "report.html")
+        return (tmp_path / "report.html").read_text(encoding="utf-8")
+
+    return write
+
+
+def cell(table, row, column):
+    found = dict(table.rows)[row][table.columns.index(column)]
+    return found.text, found.note
+
+
+@pytest.mark.parametrize(("freedom", "t"), [(1, 12.706), (2, 4.303), (9, 2.262), (120, 1.980)])
+def test_students_quantile_matches_the_tables(freedom, t):
+    assert student_quantile(freedom) == pytest.approx(t, abs=1e-3)
+
+
+def test_the_interval_over_seeds_matches_a_worked_example():
+    assert over_seeds([1, 2, 3]).interval == pytest.approx((-0.484, 4.484), abs=1e-3)
+
+
+def test_one_run_shows_its_own_interval_and_a_paired_test(make_run):
+    groups = read_groups([make_run(solved=6, problems=10)])
+    assert cell(tables.results(trials(groups)), "after", "Accuracy") == ("60.0%", "31.3% to 83.2%")
+    assert [cell.text for cell in tables.paired_tests(groups).rows[0][1]] == ["5", "0", "0.062"]
+
+
+def test_runs_that_differ_only_in_seed_are_averaged(make_run):
+    seeds = [make_run(f"s{seed}", seed, solved=9 + seed, problems=20) for seed in range(3)]
+    groups = read_groups([*seeds, make_run("other", lambda_=2)])
+    table = tables.results(trials(groups))
+    assert cell(table, "s0 + s1 + s2: after", "Accuracy") == ("50.0%", "37.6% to 62.4%")
+    assert [key for key, _ in tables.differing_settings(groups).rows] == ["apa.model.lambda_"]
+
+
+def test_a_repeat_of_one_seed_is_not_a_further_seed(make_run):
+    first, second = make_run("a/run"), make_run("b/run")
+    assert [group.name for group in read_groups([first, second, first])] == ["a/run", "b/run"]
+
+
+def test_a_sweep_is_grouped_by_its_values_and_may_be_unfinished(make_run, tmp_path):
+    runs = {f"x={x},seed={s}": {"x": str(x), "seed": str(s)} for x in (1, 2) for s in (0, 1)}
+    write_json(tmp_path / "sweep/sweep.json", {"format_version": 1, "runs": runs})
+    for name, values in list(runs.items())[:3]:
+        make_run(f"sweep/{name}", values["seed"], values["x"])
+    groups = read_groups([tmp_path / "sweep"])
+    assert [(group.name, len(group.runs)) for group in groups] == [("x=1", 2), ("x=2", 1)]
+
+
+def test_each_swap_is_marked_at_its_step(make_run):
+    ((chart, _),) = learning_curves(trials(read_groups([make_run()])))
+    assert chart.series[0].lines[0].swaps == [(20, 0.25), (40, 0.5)]
+
+
+@pytest.mark.parametrize("values", [[0, 0], [-3e-7, 5e-7], [0.61, 0.74], [-5, -5], [0, 123456]])
+def test_an_axis_holds_its_values_between_a_few_ticks(values):
+    axis = Axis.spanning(values, 0, 100, whole=False)
+    assert 2 <= len(axis.ticks) <= 8
+    assert all(-1 <= axis.place(value) <= 101 for value in values)
+
+
+def test_the_page_has_every_part_and_refers_to_nothing_outside(make_run, page):
+    folders = make_run(), make_run("other", lambda_=2)
+    text = page(*folders)
+    parts = ["results", "viewer", "curves", "kl", "budget", "strategies", "settings"]
+    assert re.findall('<section id="(.*?)"', text) == parts
+    assert not re.search(r'src=|href="[^#]|url\(|@import|/elsewhere', text)
+    assert text == page(*folders)
+
+
+@pytest.mark.parametrize("numbers", [3, 4])
+def test_published_figures_stand_beside_four_numbers_only(make_run, page, numbers):
+    assert ("56.52%" in page(make_run(numbers=numbers))) == (numbers == 4)
+
+
+def test_the_viewer_is_capped_and_keeps_rare_kinds(make_run):
+    (shown,) = viewer.search_sets(read_groups([make_run(problems=150, solved=149)]))
+    assert len(shown["problems"]) == 60
+    assert (shown["counts"]["newly solved"], shown["counts"]["unsolved"]) == (148, 1)
+    assert {tag for problem in shown["problems"] for tag in problem["tags"]} == set(shown["counts"])
+
+
+def test_an_endless_search_is_cut_short_and_says_so(make_run):
+    (shown,) = viewer.search_sets(read_groups([make_run(problems=1, slip="1 + 1 2 " * 2000)]))
+    search = shown["problems"][0]["searches"][0]
+    assert len(search["branches"]) <= 250
+    assert search["ending"] == "the rest is not shown"
+
+
+def test_text_runs_show_samples_before_and_after(make_text_run, page):
+    text = page(make_text_run("The film", " was dull", " was fine\ud83d"))
+    assert re.search("test/reward.*0.875.*The film.*was dull.*was fine", text, re.DOTALL)
+
+
+def test_a_trimmed_copy_still_gives_its_results(make_run, page):
+    folder = make_run()
+    shutil.rmtree(folder / "lines")
+    shutil.rmtree(folder / "apa")
+    assert "75.0%" in page(folder)
+    (folder / "stages.json").unlink()
+    assert "75.0%" in page(folder)
+
+
+def test_a_stage_in_mid_run_shows_what_it_has_logged(make_run, page):
+    folder = make_run()
+    (folder / "results.json").unlink()
+    write_json(folder / "stages.json", {"format_version": 1, "stages": {}})
+    with (folder / "apa/metrics.jsonl").open("a") as log:
+        log.write('{"step": 50, "val/reward": NaN}\n{"step": 60, "val/re')
+    for text in page(folder), page(folder / "apa"):
+        assert "apa (unfinished)" in text
+        assert text.count('<polyline class="line"') == 3
+        assert not re.search(r"\bnan\b", text)
+
+
+def test_the_figure_is_an_svg_with_a_line_for_each_run(make_run, tmp_path):
+    folders = make_run("<a>"), make_run("b", lambda_=2)
+    prepare(["report", *map(str, folders), f"--out={tmp_path / 'curve.svg'}"])()
+    figure = ElementTree.parse(tmp_path / "curve.svg")
+    assert len(figure.findall(".//{*}polyline")) == 2
+    assert len(figure.findall(".//{*}path[@class='swap']")) == 2 * 2 + 1  # one is in the legend
+
+
+def test_bad_input_is_named(make_run, make_text_run, page, tmp_path):
+    with pytest.raises(UserError, match="is not a folder"):
+        page(tmp_path / "absent")
+    with pytest.raises(UserError, match="holds no run"):
+        page(tmp_path)
+    with pytest.raises(UserError, match="must end in"):
+        prepare(["report", "run", "--out=run/results.json"])
+    with pytest.raises(UserError, match="no curve"):
+        write_report([make_text_run("a", "b", "c")], tmp_path / "curve.svg")
+    folder = make_run()
+    write_jsonl(folder / "lines/after.jsonl", [{"nums": [1, 2]}])
+    with pytest.raises(UserError, match=r"after\.jsonl, line 1"):
+        page(folder)
+    write_json(folder / "stages.json", {"format_version": 99, "stages": {}})
+    with pytest.raises(UserError, match="upgrade"):
+        page(folder)
+
+
+def test_reporting_loads_neither_torch_nor_lightning():
+    check = (
+        "import sys, sos_lightning.cli.report; assert not {'torch', 'lightning'} & {*sys.modules}"
+    )
+    subprocess.run([sys.executable, "-c", check], check=True)
