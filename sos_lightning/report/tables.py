@@ -159,7 +159,9 @@ def strategy_accuracies(trials: Sequence[Trial]) -> Table:
 def differing_settings(groups: Sequence[Group]) -> Table:
     """A stage that only one group has is named, and its settings are left out."""
     runs = {group.name: max(group.runs, key=lambda run: len(run.stages)) for group in groups}
-    shown = {name: {"stages": ", ".join(run.stages) or "a single stage"} for name, run in runs.items()}
+    shown = {
+        name: {"stages": ", ".join(run.stages) or "a single stage"} for name, run in runs.items()
+    }
     for stage in dict.fromkeys(stage for run in runs.values() for stage in run.stages):
         prefix = f"{stage}." if stage else ""
         having = {name: unseeded_settings(r) for name, r in runs.items() if stage in r.stages}
