@@ -1,4 +1,4 @@
-# Teach a new 0.8M-parameter model to write the twelve strategies' searches on three numbers.
+# Teach a new 0.5M-parameter model to write the twelve strategies' searches on three numbers.
 seed_everything: 0
 trainer:
   max_steps: 3000
@@ -13,13 +13,14 @@ model:
       initialization: features
       config:
         model_type: qwen3
-        num_hidden_layers: 4
+        num_hidden_layers: 3
         hidden_size: 128
-        intermediate_size: 320
+        intermediate_size: 256
         num_attention_heads: 4
-        num_key_value_heads: 4
+        num_key_value_heads: 2
         head_dim: 32
         max_position_embeddings: 128
+        rope_parameters: {rope_type: default, rope_theta: 100}
         tie_word_embeddings: false
     optimizer:
       class_path: sos_lightning.training.Muon
@@ -30,6 +31,6 @@ data:
   init_args:
     source: null  # a data set folder or a file of traces; null generates the one below
     generate: {numbers: 3, count: 200000, seed: "${seed_everything}"}
-    batch_size: 48
+    batch_size: 32
     round_steps: 50
     evaluation_size: 512

@@ -25,7 +25,9 @@ COMMANDS = {
     "evaluate": "Let a model search on Countdown problems, and report its accuracy",
     "solve": "Show a model's search on one problem",
     "sample": "Continue text with a model",
+    "configs": "Copy the shipped configs and recipes into a folder, for editing",
     "export": "Turn a checkpoint into a folder that plain transformers loads",
+    "report": "Write one HTML page that shows and compares runs",
 }
 
 

@@ -25,13 +25,14 @@ def prepare_process() -> None:
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     transformers.logging.disable_progress_bar()
+    os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")  # of LightningCLI's calls
     # The tokenizers' idle threads would spin on the cores that torch needs.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     keep_freed_memory()
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large freed blocks back to the system, and each step would fault them in again."""
+    """glibc hands freed blocks back to the system, and each step would fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)

@@ -6,6 +6,7 @@ stage's command, such as --pretrain.trainer.max_steps 500.
 
 import argparse
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,24 @@ from sos_lightning.cli.main import prepare
 from sos_lightning.cli.parsing import Parser
 from sos_lightning.cli.printing import show_accuracy
 from sos_lightning.errors import require
+from sos_lightning.files.atomic import read_json
+from sos_lightning.files.lock import locked
 from sos_lightning.files.shipped import find_recipe
 from sos_lightning.runs.recipe import read_recipe
+from sos_lightning.runs.results import require_unused
+from sos_lightning.runs.sweep import SWEEP, combinations, record_sweep
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = Parser("run", __doc__)
     parser.add_argument("recipe", help="a file, or the name of a shipped recipe such as demo")
     parser.add_argument("--out", type=Path, help="the run's folder (default: logs/RECIPE)")
+    parser.add_argument(
+        "--sweep",
+        action="append",
+        metavar="KEY=A,B",
+        help="run once for each value, such as seed=0,1,2; given twice, for each combination",
+    )
     own, overrides = _split(arguments)
     parsed = parser.parse_args(own)
     require(
@@ -30,27 +41,59 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     path = find_recipe(parsed.recipe)
     parsed.out = parsed.out or Path("logs", path.stem)
-    parsed.stages = read_recipe(path, overrides)
+    parsed.swept = combinations(parsed.sweep) if parsed.sweep else {}
+    folders = {parsed.out / name: values for name, values in parsed.swept.items()}
+    parsed.runs = {
+        folder: read_recipe(path, overrides | values)
+        for folder, values in (folders or {parsed.out: {}}).items()
+    }
     return parsed
 
 
 def execute(parsed: argparse.Namespace) -> dict[str, Any]:
-    from sos_lightning.runs.runner import run_recipe
+    from sos_lightning.report import write_report
+    from sos_lightning.runs.runner import check_recipe, run_recipe
 
-    results = run_recipe(parsed.stages, parsed.out, prepare)
+    out, runs = parsed.out, parsed.runs
+    jobs = {folder: check_recipe(stages, folder, prepare) for folder, stages in runs.items()}
+    if parsed.swept:
+        require_unused(out, SWEEP)
+        with locked(out):
+            record_sweep(out, parsed.swept)
+    results = {folder: run_recipe(stages, folder, jobs[folder]) for folder, stages in runs.items()}
+    write_report([out], out / "report.html")
+
+    for folder, result in results.items():
+        print(f"\n{folder}" if parsed.swept else "", *_headlines(result["stages"]), sep="\n")
+    print(f"\nReport:  {out / 'report.html'}")
+    if not parsed.swept:
+        print(f"Results: {out / 'results.json'}")
+        _suggest(out / "model")
+    return {"runs": list(results.values())}
+
+
+def _headlines(summaries: dict[str, Any]) -> list[str]:
     lines = {}
-    for name, summary in results["stages"].items():
+    for name, summary in summaries.items():
         if teachers := summary.get("teachers"):
             lines["teachers"] = show_accuracy(teachers["within_limits"])
         if "interval" in summary:
             lines[name] = f"{show_accuracy(summary)} on {summary['problems']:,} problems"
         elif "test/reward" in summary.get("metrics", {}):
             lines[name] = f"test reward {summary['metrics']['test/reward']:.3f}"
-    print("", *(f"{name:<10} {line}" for name, line in lines.items()), sep="\n")
-    print(f"The results are in {parsed.out / 'results.json'}")
-    if (parsed.out / "model").is_dir():
-        print(f"The model is in {parsed.out / 'model'}")
-    return results
+    return [f"{name:<9} {line}" for name, line in lines.items()]
+
+
+def _suggest(model: Path) -> None:
+    if not model.is_dir():
+        return
+    task = read_json(model / "sos_lightning.json").get("task", {})
+    quoted = shlex.quote(str(model))
+    if "trained_on" in task:
+        numbers = {2: "9 38", 3: "42 61 66"}.get(task["trained_on"]["count"][1], "1 28 27 7")
+        print(f"Try:     sos-lightning solve --model {quoted} --target 47 {numbers}")
+    else:
+        print(f'Try:     sos-lightning sample --model {quoted} "This film is"')
 
 
 def _split(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -59,9 +102,9 @@ def _split(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     remaining = iter(arguments)
     for argument in remaining:
         key, equals, value = argument.removeprefix("--").partition("=")
-        if argument == "--out":
+        if argument in ("--out", "--sweep"):
             own += [argument, next(remaining, "--")]
-        elif key in ("out", "help") or not (argument.startswith("--") or (equals and own)):
+        elif key in ("out", "sweep", "help") or not (argument.startswith("--") or (equals and own)):
             own.append(argument)
         else:
             overrides[key] = value if equals else next(remaining, "")

@@ -9,6 +9,8 @@ from sos_lightning.models.freezing import blocks
 
 RESIDUAL_OUTPUTS = ("o_proj", "out_proj", "down_proj", "c_proj")
 NOISE = 0.1
+INPUT_SCALE = 0.3  # small, so that what the blocks add soon counts beside the embedding
+OUTPUT_SCALE = 3.0  # large, so that neighbouring numbers can get far-apart logits from the start
 
 
 @torch.no_grad()
@@ -20,9 +22,9 @@ def start_from_features(model: PreTrainedModel, features: np.ndarray) -> None:
     """
     inputs, outputs = model.get_input_embeddings().weight, model.get_output_embeddings().weight
     width = inputs.shape[1]
-    inputs.copy_(_embed(features, inputs.shape))
+    inputs.copy_(INPUT_SCALE * _embed(features, inputs.shape))
     if outputs is not inputs:
-        outputs.copy_(_embed(features, outputs.shape) / width**0.5)
+        outputs.copy_(OUTPUT_SCALE * _embed(features, outputs.shape) / width**0.5)
     for name, module in blocks(model).named_modules():
         if name.endswith(RESIDUAL_OUTPUTS):
             nn.init.zeros_(module.weight)

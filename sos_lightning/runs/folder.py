@@ -1,6 +1,8 @@
 """The folder of one `fit`, `validate` or `test`."""
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +12,9 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.trainer.states import TrainerFn
 
+from sos_lightning.errors import UserError
 from sos_lightning.files.atomic import read_json, write_json, write_text
-from sos_lightning.runs.logs import JsonLinesLogger, measure_logs
+from sos_lightning.runs.logs import JsonLinesLogger, measure_logs, rewind_logs
 from sos_lightning.runs.provenance import provenance
 from sos_lightning.runs.results import RESULTS
 from sos_lightning.runs.settings import Settings
@@ -64,15 +67,22 @@ class RunFolder:
         """The results are written last."""
         return self.results.is_file()
 
-    def record_start(self, settings: Settings, step: int) -> None:
-        """Save the settings, and add this start to the provenance of the earlier ones."""
-        start = {"step": step, "seed": settings["seed_everything"], **provenance()}
+    @contextmanager
+    def claimed(self, seed: int) -> Iterator[None]:
+        """Record this start. A line that fails before it trains leaves nothing behind."""
         path = self.path / PROVENANCE
-        if step and path.is_file():
+        start = {"seed": seed, **provenance()}
+        if self.last.is_file() and path.is_file():
             first = read_json(path)
             start = first | {"resumed": [*first.get("resumed", []), start]}
         write_json(path, start)
-        write_text(self.config, yaml.safe_dump(settings, sort_keys=False))
+        try:
+            yield
+        except UserError:
+            if not self.config.exists():
+                rewind_logs(self.path, {})
+                path.unlink()
+            raise
 
 
 class RunRecorder(Callback):
@@ -81,18 +91,12 @@ class RunRecorder(Callback):
     def __init__(self, folder: RunFolder, settings: Settings) -> None:
         self.folder = folder
         self.settings = settings
-        self.step = 0
-
-    def on_load_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        self.step = checkpoint["global_step"]
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Only now, after every check: a mistyped line must not leave settings that block its fix.
         if trainer.is_global_zero:
             self.folder.results.unlink(missing_ok=True)
-            self.folder.record_start(self.settings, self.step)
+            write_text(self.folder.config, yaml.safe_dump(self.settings, sort_keys=False))
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != TrainerFn.FITTING:

@@ -1,7 +1,9 @@
 """LightningCLI, stopped after parsing, with its errors as one line."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any, NoReturn
 
 import yaml
@@ -45,7 +47,7 @@ class ConfigCLI(LightningCLI):
                     "parser_mode": "omegaconf+",
                     "exit_on_error": False,
                 },
-                args=list(arguments),
+                args=list(_with_nulls_kept(arguments)),
                 run=False,
                 auto_configure_optimizers=False,
                 load_from_checkpoint_support=False,
@@ -86,6 +88,20 @@ class ConfigCLI(LightningCLI):
     def settings(self) -> Settings:
         """The resolved config, in plain types."""
         return yaml.safe_load(self.parser.dump(self.config, format="yaml", skip_unset=False))
+
+
+def _with_nulls_kept(arguments: Sequence[str]) -> Iterator[str]:
+    """jsonargparse turns the null of `--model.a.b null` into the text "None". In a mapping it stays."""
+    words = list(arguments)
+    while words:
+        word = words.pop(0)
+        if word.startswith(("--model.", "--data.")):
+            if "=" not in word and words[:1] == ["null"]:
+                word += f"={words.pop(0)}"
+            if word.endswith("=null"):
+                top, *names = word.removesuffix("=null").split(".")
+                word = f"{top}={json.dumps(reduce(lambda x, name: {name: x}, names[::-1], None))}"
+        yield word
 
 
 def raise_cause(error: BaseException) -> NoReturn:

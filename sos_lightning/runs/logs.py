@@ -5,14 +5,15 @@ A checkpoint records how long each log was. Resuming cuts the logs back to those
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 
 from sos_lightning.errors import UserError
+from sos_lightning.files.settings import flatten
 
 METRICS = "metrics.jsonl"
 TIMINGS = "timings.jsonl"
@@ -61,6 +62,26 @@ class JsonLinesLogger(Logger):
     def finalize(self, status: str) -> None:
         if status == "success":
             self.flush()
+
+
+def log_settings(
+    loggers: Sequence[Logger], settings: Mapping[str, Any], best: Mapping[str, float]
+) -> None:
+    """Fill the hyperparameter view: the settings, beside the best validation's metrics."""
+    flat = {key.replace(".init_args", ""): value for key, value in flatten(settings).items()}
+    shown = {
+        key: value if isinstance(value, int | float) else str(value)
+        for key, value in flat.items()
+        if value is not None
+    }
+    final = {f"final/{name[4:]}": value for name, value in best.items() if name.startswith("val/")}
+    for logger in loggers:
+        if isinstance(logger, TensorBoardLogger):
+            logger.log_hyperparams(shown, final, step=int(best.get("step", 0)))
+            logger.experiment.close()
+        else:
+            logger.log_hyperparams(shown)
+            logger.save()
 
 
 def read_metrics(folder: Path) -> list[dict[str, float]]:

@@ -1,6 +1,7 @@
 """A recipe: named stages, each an ordinary command line."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from sos_lightning.errors import UserError, require
 from sos_lightning.files.settings import read_yaml
+from sos_lightning.files.shipped import CONFIGS
 
 TRAINER_COMMANDS = ("fit", "validate", "test")
 OUT = "<out>"  # stands for the run's folder, which may move
@@ -69,4 +71,14 @@ def read_recipe(path: Path, overrides: Mapping[str, str]) -> list[Stage]:
     except OmegaConfBaseException as error:
         raise UserError(f"{path}: {str(error).splitlines()[0]}") from error
     stages = cast(dict[str, Any], resolved)["stages"]
+    for stage in stages.values():
+        _prefer_neighbour(stage, path)
     return [Stage(str(name), stage.pop("command"), stage) for name, stage in stages.items()]
+
+
+def _prefer_neighbour(stage: dict[str, Any], recipe: Path) -> None:
+    """In a copy of `configs/`, a recipe's `countdown3/apa` is the copy, with its edits."""
+    folder = Path(os.path.normpath(recipe.parent / ".."))
+    neighbour = folder / f"{stage.get('config')}.yaml"
+    if neighbour.is_file() and folder.resolve() != CONFIGS.resolve():
+        stage["config"] = str(neighbour)

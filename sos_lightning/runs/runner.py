@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from sos_lightning.errors import UserError
 from sos_lightning.files.atomic import atomic_folder, read_json, recover_folder, write_json
 from sos_lightning.files.lock import locked
 from sos_lightning.files.settings import require_same
@@ -19,14 +20,23 @@ RECORD = "stages.json"
 Job = Callable[[], dict[str, Any]]
 
 
-def run_recipe(
+def check_recipe(
     stages: Sequence[Stage], out: Path, prepare: Callable[[list[str]], Job]
-) -> dict[str, Any]:
-    """`prepare` checks a command line, and returns the function that carries it out."""
+) -> dict[str, Job]:
+    """Check every line before the first one runs. `prepare` turns a line into its job."""
     require_unused(out, RECORD)
     _finished(stages, out)
-    # Every line is checked before the first one runs.
-    jobs = {stage.name: prepare(stage.line(out)) for stage in stages}
+    jobs = {}
+    for stage in stages:
+        try:
+            jobs[stage.name] = prepare(stage.line(out))
+        except UserError as error:
+            raise UserError(f"stage {stage.name}: {error}") from error
+    return jobs
+
+
+def run_recipe(stages: Sequence[Stage], out: Path, jobs: dict[str, Job]) -> dict[str, Any]:
+    """Each job is let go once it has run, and its model with it."""
     with locked(out):
         records = _finished(stages, out)
         if len(records) < len(stages):

@@ -18,9 +18,10 @@ from sos_lightning.errors import UserError, require
 from sos_lightning.files.lock import locked
 from sos_lightning.models.storage import export, read_checkpoint
 from sos_lightning.runs.folder import RunRecorder
-from sos_lightning.runs.logs import JsonLinesLogger, read_metrics, rewind_logs
+from sos_lightning.runs.logs import JsonLinesLogger, log_settings, read_metrics, rewind_logs
 from sos_lightning.runs.plan import Plan
 from sos_lightning.runs.results import read_results, write_results
+from sos_lightning.runs.samples import SampleWriter
 from sos_lightning.training import AtomicCheckpointIO
 from sos_lightning.training.progress import Progress
 from sos_lightning.training.trainer_settings import check_trainer
@@ -37,23 +38,23 @@ def check_stage(plan: Plan) -> None:
 def run_stage(plan: Plan, line: list[str]) -> dict[str, Any]:
     """The results, or nothing on ranks other than 0. Further ranks are started with `line`."""
     with _own_process_state(line):
-        seed_everything(plan.settings["seed_everything"], verbose=False)
+        seed = seed_everything(plan.settings["seed_everything"], verbose=False)
         trainer = make_trainer(plan)
         leads = trainer.is_global_zero
         with locked(plan.folder.path) if leads else nullcontext():
             if plan.check_folder():
                 return read_results(plan.folder.results) if leads else {}
-            results = _fit(plan, trainer) if plan.command == "fit" else _measure(plan, trainer)
-            if not leads:
-                return {}
-            write_results(plan.folder.results, results)
+            with plan.folder.claimed(seed) if leads else nullcontext():
+                results = _fit(plan, trainer) if plan.command == "fit" else _measure(plan, trainer)
+            if leads:
+                write_results(plan.folder.results, results)
             return results
 
 
 def make_trainer(plan: Plan) -> Trainer:
     cli, path = plan.cli, plan.folder.path
     options = dict(cli.config_init.trainer.items(branches=True, nested=False))
-    callbacks = [*cli.callbacks(), RunRecorder(plan.folder, plan.settings)]
+    callbacks = [*cli.callbacks(), SampleWriter(path), RunRecorder(plan.folder, plan.settings)]
     has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if options["enable_progress_bar"] is not False and not has_bar:
         callbacks.append(Progress())
@@ -94,6 +95,7 @@ def _fit(plan: Plan, trainer: Trainer) -> dict[str, Any]:
     best = folder.best if checkpointer.best_step is not None else folder.last
     export(best, folder.model, plan.cli.model.spec.trust_remote_code)
     by_step = {row["step"]: row for row in read_metrics(folder.path)}
+    log_settings(trainer.loggers, plan.settings, by_step.get(checkpointer.best_step, {}))
     return {
         "steps": trainer.global_step,
         "first": by_step.get(0),
@@ -105,7 +107,7 @@ def _fit(plan: Plan, trainer: Trainer) -> dict[str, Any]:
 def _require_room(
     trainer: Trainer, stored: dict[str, Any], path: Path, exact_is_fine: bool
 ) -> None:
-    done = {"max_steps": stored["global_step"], "max_epochs": stored["epoch"] + 1}
+    done = {"max_steps": stored["global_step"], "max_epochs": stored["rounds"]}
     for name, count in done.items():
         limit = getattr(trainer, name)
         require(
@@ -132,7 +134,7 @@ def _module(plan: Plan, checkpoint: Path | None) -> Any:
 
 @contextmanager
 def _own_process_state(line: list[str]) -> Iterator[None]:
-    """Lightning starts ranks from `sys.argv`, and leaves traces that would mislead the next stage."""
+    """Lightning starts ranks from `sys.argv`, and leaves state that would mislead a next stage."""
     argv, environment, threads = sys.argv, dict(os.environ), torch.get_num_threads()
     sys.argv = [argv[0], *line]
     try:

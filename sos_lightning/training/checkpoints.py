@@ -79,10 +79,12 @@ class Checkpointer(Monitor, Checkpoint):
         if stop_signal:
             raise Interrupted(stop_signal)
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
-                self.handlers[number] = signal.signal(number, self._ask_to_stop)
+                self.handlers.setdefault(number, signal.signal(number, self._ask_to_stop))
+
+    on_sanity_check_start = on_train_start  # Lightning's own handler, set earlier, would exit 0
 
     def _ask_to_stop(self, number: int, frame: FrameType | None) -> None:
         if self.stop_signal and number == signal.SIGINT:
@@ -91,7 +93,7 @@ class Checkpointer(Monitor, Checkpoint):
         notice = b"\nFinishing the round and saving. Ctrl-C again leaves at once.\n"
         os.write(2, notice)  # `print` is not safe inside a signal handler
 
-    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._restore_handlers()
         if self.stop_signal and trainer.world_size == 1:  # it came during the last save
             raise Interrupted(self.stop_signal)

@@ -91,7 +91,8 @@ class RoundDataModule(LightningDataModule, ABC):
     def check_module(self, module: object) -> None:
         require(
             isinstance(module, self.module_class),
-            f"{type(self).__name__} feeds {self.module_class.__name__}, not {type(module).__name__}",
+            f"{type(self).__name__} feeds {self.module_class.__name__}, "
+            f"not {type(module).__name__}",
         )
 
     def prepare_data(self) -> None:
@@ -177,7 +178,7 @@ class RoundDataModule(LightningDataModule, ABC):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         require(
             "train" not in self.rows or state_dict == self.state_dict(),
-            f"the training rows in {self._location()} are not those that the checkpoint was made with",
+            f"the training rows in {self._location()} differ from those of the checkpoint",
         )
 
 

@@ -1,6 +1,5 @@
 """What supervised and RL training share: the policy, the optimizer step, validation and logging."""
 
-import html
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -11,7 +10,6 @@ from typing import Any
 import torch
 from lightning import LightningModule
 from lightning.pytorch.cli import OptimizerCallable
-from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.strategies import ParallelStrategy
 from torch import Tensor
 
@@ -27,8 +25,6 @@ from sos_lightning.training import ranks
 from sos_lightning.training.metrics import Means
 from sos_lightning.training.optimization import Schedule
 from sos_lightning.training.seeds import Stream, seed_for, seed_torch
-
-SHOWN_SAMPLES = 4
 
 
 @dataclass
@@ -190,7 +186,7 @@ class PolicyModule(LightningModule):
         return means
 
     def report(self, metrics: Mapping[str, float]) -> None:
-        """Log now. `self.log` alone would write after the checkpoint, and a kill could lose that."""
+        """Log now. `self.log` would write after the checkpoint, where a kill could lose it."""
         self.log_dict(dict(metrics), logger=False)
         for logger in self.loggers:
             logger.log_metrics(dict(metrics), self.global_step)
@@ -203,14 +199,13 @@ class PolicyModule(LightningModule):
             {name.removeprefix("val/"): [] for name in self.validation_metrics()}
         )
 
-    def validation_step(self, batch: Questions, batch_idx: int) -> None:
+    def validation_step(self, batch: Questions, batch_idx: int) -> Episodes | None:
         if not batch.rows:
-            return
+            return None
         seeds = [seed_for(Stream.VALIDATION, place) for place in batch.places]
         episodes = play(self.policy, self.task, batch.rows, self.validation_sampling, seeds)
         self.evaluation_means.add(episodes.measures() | self.measure(batch, episodes))
-        if batch_idx == 0 and self.trainer.is_global_zero:
-            self._show(episodes)
+        return episodes
 
     def measure(self, batch: Questions, episodes: Episodes) -> dict[str, Any]:
         """Values for the further names in `validation_metrics`."""
@@ -223,14 +218,6 @@ class PolicyModule(LightningModule):
     test_step = validation_step
     on_test_epoch_end = on_validation_epoch_end
 
-    def _show(self, episodes: Episodes) -> None:
-        shown = zip(episodes.prompts[:SHOWN_SAMPLES], episodes.texts, strict=False)
-        texts = [self.policy.tokenizer.decode(prompt) + text for prompt, text in shown]
-        page = "\n\n".join(f"<pre>{html.escape(text)}</pre>" for text in texts)
-        for logger in self.loggers:
-            if isinstance(logger, TensorBoardLogger):
-                logger.experiment.add_text("samples", page, self.global_step)
-
     # Checkpoints
 
     @cached_property
@@ -240,7 +227,21 @@ class PolicyModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         require(
             all(weight.isfinite().all() for weight in self.policy.parameters()),
-            f"the weights are not finite after step {self.global_step}; the last checkpoint is kept",
+            f"weights are not finite after step {self.global_step}; the last checkpoint is kept",
         )
         checkpoint["format_version"] = FORMAT_VERSIONS["checkpoint"]
         checkpoint["policy"] = self.description
+        checkpoint["rounds"] = self.trainer.fit_loop.epoch_progress.total.started
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Go on at the start of the next round.
+
+        Given its own loop state, Lightning would first replay the end of the last round, with
+        its validation and its hooks.
+        """
+        checkpoint.pop("loops", None)
+        self.trainer.num_sanity_val_steps = 0
+        loop = self.trainer.fit_loop
+        loop.epoch_progress.increment_by(checkpoint["rounds"])
+        steps = loop.epoch_loop.manual_optimization.optim_step_progress
+        steps.increment_by(checkpoint["global_step"])

@@ -1,9 +1,12 @@
 """Sums over the processes of a run. With one process they change nothing."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed
+
+T = TypeVar("T")
 
 
 def _several() -> bool:
@@ -29,3 +32,12 @@ def sum_gradients(weights: Sequence[Tensor]) -> None:
             weight.grad = torch.zeros_like(weight)
     for work in [distributed.all_reduce(weight.grad, async_op=True) for weight in weights]:
         work.wait()
+
+
+def gather(items: list[T]) -> list[T]:
+    """Every rank's items, rank after rank."""
+    if not _several():
+        return items
+    lists: list[list[T]] = [[] for _ in range(distributed.get_world_size())]
+    distributed.all_gather_object(lists, items)
+    return [item for own in lists for item in own]

@@ -205,6 +205,7 @@ class RLModule(PolicyModule):
         checkpoint["carried"] = asdict(self.carried)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
         self.carried = Carried(**checkpoint["carried"])
         if self.carried.swaps:
             self._keep_initial()  # a place for its weights to load into

@@ -1,0 +1,37 @@
+"""A recipe over seeds or other values: one ordinary run folder for each combination."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from sos_lightning.errors import require
+from sos_lightning.files.atomic import read_json, write_json
+from sos_lightning.files.versions import FORMAT_VERSIONS, check_version
+
+SWEEP = "sweep.json"
+
+
+def combinations(axes: Sequence[str]) -> dict[str, dict[str, str]]:
+    """`["seed=0,1", "x=a"]` gives the overrides of the folders `seed=0,x=a` and `seed=1,x=a`."""
+    values = {}
+    for axis in axes:
+        key, _, listed = axis.partition("=")
+        require(key and all(listed.split(",")), f"--sweep takes KEY=VALUE,VALUE,..., not {axis!r}")
+        require(key not in values, f"--sweep names {key} twice")
+        values[key] = listed.split(",")
+    runs = [
+        dict(zip(values, chosen, strict=True)) for chosen in itertools.product(*values.values())
+    ]
+    return {quote(",".join(map("=".join, run.items())), safe="=,"): run for run in runs}
+
+
+def record_sweep(folder: Path, runs: Mapping[str, Mapping[str, str]]) -> None:
+    """Runs from an earlier line stay listed, so a sweep can grow by a seed."""
+    earlier = {}
+    if (folder / SWEEP).is_file():
+        stored = read_json(folder / SWEEP)
+        check_version("results", stored.get("format_version"), folder / SWEEP)
+        earlier = stored["runs"]
+    listed = {"format_version": FORMAT_VERSIONS["results"], "runs": earlier | dict(runs)}
+    write_json(folder / SWEEP, listed)

@@ -1,0 +1,277 @@
+import json
+import resource
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from lightning import Callback
+
+from sos_lightning.errors import UserError
+from sos_lightning.files.lock import locked
+from sos_lightning.files.settings import flatten
+from sos_lightning.runs.plan import make_plan
+from tests import toys
+from tests.runs.processes import assert_identical, events, run
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    return Path(shutil.copytree(finished(), tmp_path / "copy"))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+def test_a_run_folder_records_what_made_it(finished):
+    folder = finished()
+    record = json.loads((folder / "provenance.json").read_text())
+    assert {"seed", "git_commit", "git_dirty", "hardware"} <= record.keys()
+    assert record["packages"]["torch"] == torch.__version__
+    assert yaml.safe_load((folder / "config.yaml").read_text())["data"]["init_args"]["passes"] == 2
+    tags = {tag for tag, *_ in events(folder)}
+    expected = """rollout/reward rollout/any_a rollout/kl rollout/entropy rollout/length
+        rollout/truncated val/reward val/kl_to_initial train/apa_residual train/value_loss
+        train/explained_variance train/grad_norm time/tokens_per_second reference/swaps
+        samples/text_summary final/reward _hparams_/session_start_info"""
+    assert set(expected.split()) <= tags
+
+
+def test_a_runs_own_config_repeats_it_in_a_new_folder(finished):
+    toys.command("fit", "--config", finished() / "config.yaml")
+    (folder,) = Path("logs").iterdir()
+    assert_identical(folder, finished())
+    toys.command("fit", "--config", finished() / "config.yaml", "--seed_everything=1")
+    (other,) = set(Path("logs").iterdir()) - {folder}
+    assert toys.metrics(other) != toys.metrics(folder)
+
+
+def test_interpolations_see_overrides():
+    config = toys.write_config(Path("toy.yaml"))
+    config.write_text(config.read_text().replace("passes: 2", "passes: ${trainer.max_epochs}"))
+    assert toys.command("fit", "--config", config, "--trainer.max_epochs=1")["steps"] == 2
+
+
+def test_the_exported_model_is_the_best_by_validation_and_the_last_step_is_validated():
+    config = toys.write_config(Path("toy.yaml"), "supervised")
+    flags = ["--trainer.max_steps=14", "--trainer.check_val_every_n_epoch=2"]
+    worst = ["--checkpoint.monitor=val/loss", "--checkpoint.mode=max"]
+    results = toys.command(
+        "fit", "--config", config, *flags, *worst, "--trainer.default_root_dir=run"
+    )
+    validated = [row for row in toys.metrics(Path("run")) if "val/loss" in row]
+    assert [row["step"] for row in validated] == [0, 6, 12, 14]
+    assert results["best"] == validated[1]
+    again = toys.command(
+        "validate",
+        "--config",
+        config,
+        "--model.policy.config=null",
+        "--model.policy.path=run/model",
+    )
+    assert again["metrics"]["val/loss"] == pytest.approx(validated[1]["val/loss"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (
+            "--model.loss=sos_lightning.algorithms.APA --model.loss.lambda_=0",
+            "lambda_ must be above 0",
+        ),
+        ("--model.policy.context=3", "leaves no room in the context of 3"),
+        ("--checkpoint.monitor=val/nothing", "monitors 'val/nothing'"),
+        ("--trainer.callbacks.monitor=reward", "ReferenceSwap monitors 'reward'"),
+        ("--model.nothing=1", "nothing"),
+        ("--data.rollouts=many", "rollouts"),
+        ("--data.rollouts=20", "multiple of data.batch_size"),
+        ("--data.source=${nothing}", "nothing"),
+        ("--model.policy.config.n_layers=1", "no setting 'n_layers'"),
+        ("--model.policy.config=null --model.policy.path=./nothing", "no model at ./nothing"),
+        ("--model.policy.top_blocks=3", "has 2 blocks"),
+        ("--model.optimizer.lr=-1", "learning rate"),
+        ("--model.sampling.temperature=0", "temperature must be above 0"),
+        ("--model.reference_device=nowhere", "reference_device"),
+        ("--trainer.max_epochs=null", "max_steps or trainer.max_epochs"),
+        ("--trainer.max_time=00:00:01:00", "max_time"),
+        ("--trainer.gradient_clip_val=1", "max_grad_norm"),
+        ("--trainer.val_check_interval=2", "check_val_every_n_epoch"),
+        ("--trainer.accelerator=abacus", "abacus"),
+        ("--config=nothing", "no config file nothing"),
+        ("--ckpt_path=last", "no checkpoint at last"),
+    ],
+)
+def test_a_mistake_is_named_before_training_and_leaves_nothing_behind(flags, cause):
+    config = toys.write_config(Path("toy.yaml"))
+    with pytest.raises(UserError, match=cause) as raised:
+        toys.command("fit", "--config", config, *flags.split())
+    assert len(str(raised.value)) < 400
+    assert not contents(Path("logs"))
+
+
+def test_a_mistake_is_one_line_and_a_non_zero_exit():
+    result = run("fit", "--config=countdown3/apa", "--model.loss.lambda_=-1", cwd=".")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr == "error: APA's lambda_ must be above 0, got -1.0\n"
+
+
+def test_a_folder_with_other_settings_or_files_or_a_writer_is_refused(finished, copy):
+    line = ["fit", "--config", finished().parent / "toy.yaml", "--trainer.default_root_dir"]
+    before = contents(copy)
+    assert toys.command(*line, copy)["steps"] == 32
+    with pytest.raises(UserError, match=r"data\.init_args\.passes was 2 and is now 3"):
+        toys.command(*line, copy, "--data.passes=3")
+    with pytest.raises(UserError, match="holds no run"):
+        toys.command(*line, copy / "model")
+    with locked(copy), pytest.raises(UserError, match="another run is writing"):
+        toys.command(*line, copy)
+    assert contents(copy) == before
+
+
+def test_validate_needs_only_a_checkpoint_and_leaves_its_run_alone(copy):
+    before = contents(copy)
+    lone = shutil.copy(copy / "checkpoints/last.ckpt", "lone.ckpt")
+    expected = {k: v for k, v in toys.metrics(copy)[-1].items() if k.startswith("val/")}
+    for path in (copy / "checkpoints/last.ckpt", lone):
+        measured = toys.command("validate", "--ckpt_path", path)["metrics"]
+        assert {name: measured[name] for name in expected} == expected
+    assert contents(copy) == before
+
+
+def test_a_flag_given_with_a_checkpoint_takes_effect(copy):
+    last = copy / "checkpoints/last.ckpt"
+    short = toys.command(
+        "test", "--ckpt_path", last, "--model.validation_sampling.max_new_tokens=1"
+    )
+    assert short["metrics"]["test/length"] == 1
+    (samples,) = Path("logs").glob("test-*/samples.jsonl")
+    assert len(samples.read_text().splitlines()) == 13
+
+    branch = ["--trainer.default_root_dir=branch", "--model.sampling.max_new_tokens=1"]
+    toys.command("fit", "--ckpt_path", last, "--trainer.max_epochs=9", *branch)
+    assert [(row["step"], row["rollout/length"]) for row in toys.metrics(Path("branch"))] == [
+        (36, 1)
+    ]
+
+    toys.command("fit", "--ckpt_path", last, "--trainer.max_epochs=10")
+    assert [row["step"] for row in toys.metrics(copy)] == list(range(0, 44, 4))
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("fit --model.optimizer.lr=1 --trainer.default_root_dir=new", r"lr is 0\.003"),
+        ("fit --model.kl.coefficient=1 --trainer.default_root_dir=new", "kl.coefficient"),
+        ("fit --model.whiten=false", "whiten was True and is now False"),
+        ("fit --trainer.max_epochs=3", "has done 8 already"),
+        ("fit --trainer.max_epochs=9 --model.task.count=41 --trainer.default_root_dir=new", "rows"),
+        ("validate --model.critic=network", "critic is 'head'"),
+        ("validate --model.policy.config.n_layer=1", "n_layer is 2"),
+    ],
+)
+def test_a_flag_that_a_checkpoint_would_override_is_refused(copy, line, cause):
+    results = (copy / "results.json").read_text()
+    with pytest.raises(UserError, match=cause):
+        toys.command(*line.split(), "--ckpt_path", copy / "checkpoints/last.ckpt")
+    assert (copy / "results.json").read_text() == results
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-999]), "cut-off checkpoint"),
+        (lambda path: path.write_bytes(b""), "cut-off checkpoint"),
+        (lambda path: path.write_text("hello"), "no checkpoint"),
+        (lambda path: torch.save({"format_version": 99}, path), "format_version 99"),
+        (lambda path: torch.save({"format_version": 1, "code": Path()}, path), "more than weights"),
+    ],
+)
+def test_a_bad_checkpoint_is_named_and_never_trained_over(copy, spoil, cause):
+    last = copy / "checkpoints/last.ckpt"
+    (copy / "results.json").unlink()
+    spoil(last)
+    logged = toys.metrics(copy)
+    for line in (
+        ["validate", "--ckpt_path", last],
+        ["export", last, "--out", "model"],
+        ["fit", "--config", copy / "config.yaml", "--trainer.default_root_dir", copy],
+    ):
+        with pytest.raises(UserError, match=cause):
+            toys.command(*line)
+    assert toys.metrics(copy) == logged
+
+
+class FillDisk(Callback):
+    limit = None
+
+    def on_train_batch_end(self, trainer, *_):
+        if FillDisk.limit and trainer.global_step == 10:
+            resource.setrlimit(resource.RLIMIT_FSIZE, FillDisk.limit)
+
+
+def test_a_full_disk_is_named_and_the_run_resumes_once_there_is_room(finished, monkeypatch):
+    line = ["fit", "--config", finished().parent / "toy.yaml", "--trainer.default_root_dir=run"]
+    line.append("--trainer.callbacks+=tests.runs.test_fit.FillDisk")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    monkeypatch.setattr(FillDisk, "limit", (200_000, before[1]))
+    try:
+        with pytest.raises(UserError, match=r"cannot write .*\.ckpt: .*disk full"):
+            toys.command(*line)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert toys.checkpoint(Path("run"))["global_step"] == 8
+    monkeypatch.setattr(FillDisk, "limit", None)
+    toys.command(*line)
+    assert_identical(Path("run"), finished())
+
+
+class Overflow(Callback):
+    def on_train_batch_end(self, trainer, module, *_):
+        if trainer.global_step == 8:
+            module.policy.model.transformer.wpe.weight.data[-1] = torch.inf  # a position never used
+
+
+def test_non_finite_weights_never_reach_a_checkpoint():
+    config = toys.write_config(Path("toy.yaml"))
+    flags = ["--trainer.callbacks+=tests.runs.test_fit.Overflow", "--model.policy.context=12"]
+    with pytest.raises(UserError, match="not finite after step 8"):
+        toys.command("fit", "--config", config, *flags, "--trainer.default_root_dir=run")
+    assert toys.checkpoint(Path("run"))["global_step"] == 4
+
+
+def test_another_logger_can_replace_tensorboard():
+    logger = ["--trainer.logger=CSVLogger", "--trainer.logger.save_dir=csv"]
+    config = toys.write_config(Path("toy.yaml"))
+    toys.command("fit", "--config", config, *logger, "--trainer.max_epochs=1")
+    assert "val/reward" in next(Path("csv").rglob("metrics.csv")).read_text()
+    assert not list(Path().rglob("events.out.*"))
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "model.max_grad_norm",
+        "model.task.budget",
+        "model.init_args.task.init_args.budget",
+        "data.evaluation_size",
+    ],
+)
+def test_null_can_be_given_on_the_command_line(key):
+    plain, changed = (
+        flatten(
+            make_plan("fit", ["--config=countdown3/apa", "--model.task.target=9", *flags]).settings
+        )
+        for flags in ([], [f"--{key}", "null"])
+    )
+    changes = {name: value for name, value in changed.items() if value != plain[name]}
+    del changes["trainer.default_root_dir"]
+    assert [(name.rpartition(".")[2], value) for name, value in changes.items()] == [
+        (key.rpartition(".")[2], None)
+    ]

@@ -1,0 +1,93 @@
+import json
+import shlex
+import shutil
+import signal
+import time
+
+import pytest
+
+from tests import toys
+from tests.runs.processes import SABOTEUR, assert_identical, finish, run, start
+
+
+def fit_line(finished_run, folder):
+    config = finished_run.parent / "toy.yaml"
+    return ["fit", "--config", config, SABOTEUR, "--trainer.default_root_dir", folder]
+
+
+@pytest.mark.parametrize(
+    ("kind", "moments"),
+    [
+        # Before any checkpoint, after a swap, halfway through a save, and before the export.
+        ("rl", ["step 2", "step 18", "saving 24", "end 32"]),
+        ("supervised", ["step 8", "saving 18"]),
+    ],
+)
+def test_a_run_killed_again_and_again_ends_bit_identical(finished, tmp_path, kind, moments):
+    line = fit_line(finished(kind), tmp_path / "run")
+    for moment in moments:
+        assert run(*line, SABOTAGE=f"{moment} 0 SIGKILL").returncode == -signal.SIGKILL
+    toys.command(*line)
+    assert_identical(tmp_path / "run", finished(kind))
+    assert sorted(path.name for path in (tmp_path / "run/checkpoints").iterdir()) == [
+        "best.ckpt",
+        "last.ckpt",
+    ]
+    assert json.loads((tmp_path / "run/provenance.json").read_text())["resumed"]
+
+
+def test_the_toy_run_exercises_all_the_state_that_is_carried(finished):
+    carried = toys.checkpoint(finished())["carried"]
+    assert carried["swaps"] == 2
+    assert carried["kl_coef"] != 0.05
+    assert carried["score_moments"][0] == 8 * 16
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT"])
+def test_a_signal_finishes_the_round_saves_and_prints_the_line_that_resumes(
+    finished, tmp_path, name
+):
+    line = ["fit", "--config", finished().parent / "toy.yaml", SABOTEUR]
+    stopped = run(*line, cwd=tmp_path, SABOTAGE=f"step 10 0 {name}")
+    assert stopped.returncode == 128 + getattr(signal, name)
+    assert "Traceback" not in stopped.stderr
+    (folder,) = (tmp_path / "logs").iterdir()
+    assert toys.checkpoint(folder)["global_step"] == 12
+
+    printed = shlex.split(stopped.stderr.splitlines()[-1].partition("sos-lightning")[2])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path)
+        toys.command(*printed)
+    assert_identical(folder, finished())
+
+
+def test_a_second_ctrl_c_leaves_at_once(finished, tmp_path):
+    stopped = run(*fit_line(finished(), tmp_path), SABOTAGE="step 10 0 SIGINT SIGINT")
+    assert stopped.returncode == 130
+    assert toys.checkpoint(tmp_path)["global_step"] == 8
+
+
+def test_a_recipe_killed_in_each_stage_and_moved_ends_bit_identical(tmp_path):
+    small = ["--pretrain.trainer.max_steps=30", "--apa.trainer.max_epochs=4"]
+    toys.command("run", "smoke", "--out", tmp_path / "unbroken", *small)
+
+    out = tmp_path / "broken"
+    for trigger in [
+        "stages.json",
+        "pretrain/checkpoints/last.ckpt",
+        "pretrain/results.json",
+        "apa/checkpoints/last.ckpt",
+    ]:
+        process = start("run", "smoke", "--out", out, *small)
+        while not (out / trigger).exists():
+            assert process.poll() is None, finish(process).stderr
+            time.sleep(0.005)
+        process.kill()
+        assert finish(process).returncode == -signal.SIGKILL
+    moved = shutil.move(out, tmp_path / "moved")
+    toys.command("run", "smoke", "--out", moved, *small)
+
+    for stage in ("pretrain", "apa"):
+        assert_identical(moved / stage, tmp_path / "unbroken" / stage)
+    for name in ("results.json", "after.jsonl", "model/model.safetensors"):
+        assert (moved / name).read_bytes() == (tmp_path / "unbroken" / name).read_bytes()
