@@ -4,6 +4,7 @@ import ctypes
 import logging
 import os
 import platform
+import sys
 import warnings
 
 import transformers
@@ -28,6 +29,8 @@ def prepare_process() -> None:
     os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")  # of LightningCLI's calls
     # The tokenizers' idle threads would spin on the cores that torch needs.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    if os.getcwd() not in sys.path:  # a `class_path` may name a module in the working folder
+        sys.path.append(os.getcwd())
     keep_freed_memory()
 
 

@@ -3,5 +3,6 @@
 from sos_lightning.models.building import load_policy
 from sos_lightning.models.policy import Policy
 from sos_lightning.models.spec import PolicySpec
+from sos_lightning.models.storage import export
 
-__all__ = ["Policy", "PolicySpec", "load_policy"]
+__all__ = ["Policy", "PolicySpec", "export", "load_policy"]

@@ -11,13 +11,13 @@ from sos_lightning.errors import UserError, require
 from sos_lightning.files.atomic import read_json
 from sos_lightning.files.settings import flatten, read_yaml
 from sos_lightning.files.versions import check_version
+from sos_lightning.runs.names import CONFIG, METRICS, SAMPLES, STAGES
 from sos_lightning.runs.recipe import OUT
 from sos_lightning.runs.results import RESULTS, read_results
 from sos_lightning.tasks import Row
 from sos_lightning.tasks.countdown import Problem
 from sos_lightning.tasks.countdown.analysis import first_samples, problem_of
 
-CONFIG = "config.yaml"
 _ROOT_OPTION = "trainer.default_root_dir"
 _SEARCH_FIELDS = ("nums", "target", "trace", "solved", "explored")
 
@@ -37,11 +37,11 @@ class Stage:
 
     @cached_property
     def metrics(self) -> list[Row]:
-        return _read_lines(self.output / "metrics.jsonl", ("step",))
+        return _read_lines(self.output / METRICS, ("step",))
 
     @cached_property
     def samples(self) -> list[Row]:
-        return _read_lines(self.output / "samples.jsonl", ("prompt", "response", "reward"))
+        return _read_lines(self.output / SAMPLES, ("prompt", "response", "reward"))
 
     @cached_property
     def searches(self) -> list[Row]:
@@ -89,11 +89,11 @@ class Run:
 def read_run(folder: Path, name: str) -> Run | None:
     """None if the folder holds no run."""
     results = read_results(folder / RESULTS) if (folder / RESULTS).is_file() else {}
-    if (folder / "stages.json").is_file():
-        records = read_index(folder / "stages.json", "stages")
+    if (folder / STAGES).is_file():
+        records = read_index(folder / STAGES, "stages")
     elif isinstance(results.get("stages"), dict):
         records = {stage: {"summary": summary} for stage, summary in results["stages"].items()}
-    elif results or (folder / CONFIG).is_file() or (folder / "metrics.jsonl").is_file():
+    elif results or (folder / CONFIG).is_file() or (folder / METRICS).is_file():
         return Run(name, {"": Stage("", results, {}, folder)})
     else:
         return None

@@ -15,14 +15,13 @@ from lightning.pytorch.trainer.states import TrainerFn
 from sos_lightning.errors import UserError
 from sos_lightning.files.atomic import read_json, write_json, write_text
 from sos_lightning.runs.logs import JsonLinesLogger, measure_logs, rewind_logs
+from sos_lightning.runs.names import CONFIG, PROVENANCE
 from sos_lightning.runs.provenance import provenance
 from sos_lightning.runs.results import RESULTS
 from sos_lightning.runs.settings import Settings
 from sos_lightning.training.checkpoints import BEST, LAST
 
 LOGS = Path("logs")
-CONFIG = "config.yaml"
-PROVENANCE = "provenance.json"
 
 
 @dataclass(frozen=True)

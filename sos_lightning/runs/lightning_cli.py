@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from functools import reduce
 from typing import Any, NoReturn
 
 import yaml
@@ -91,7 +90,7 @@ class ConfigCLI(LightningCLI):
 
 
 def _with_nulls_kept(arguments: Sequence[str]) -> Iterator[str]:
-    """jsonargparse turns the null of `--model.a.b null` into the text "None". In a mapping it stays."""
+    """jsonargparse reads `--model.a.b null` as the text "None". Inside a mapping it stays null."""
     words = list(arguments)
     while words:
         word = words.pop(0)
@@ -100,7 +99,10 @@ def _with_nulls_kept(arguments: Sequence[str]) -> Iterator[str]:
                 word += f"={words.pop(0)}"
             if word.endswith("=null"):
                 top, *names = word.removesuffix("=null").split(".")
-                word = f"{top}={json.dumps(reduce(lambda x, name: {name: x}, names[::-1], None))}"
+                value = "null"
+                for name in reversed(names):
+                    value = f"{{{json.dumps(name)}: {value}}}"
+                word = f"{top}={value}"
         yield word
 
 

@@ -14,9 +14,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from sos_lightning.errors import UserError
 from sos_lightning.files.settings import flatten
-
-METRICS = "metrics.jsonl"
-TIMINGS = "timings.jsonl"
+from sos_lightning.runs.names import METRICS, TIMINGS
 
 
 class JsonLinesLogger(Logger):

@@ -10,8 +10,9 @@ from sos_lightning.files.settings import read_yaml, require_same
 from sos_lightning.files.shipped import find_config
 from sos_lightning.models.storage import read_checkpoint
 from sos_lightning.runs import settings as saved
-from sos_lightning.runs.folder import LOGS, PROVENANCE, RunFolder
+from sos_lightning.runs.folder import LOGS, RunFolder
 from sos_lightning.runs.lightning_cli import ConfigCLI
+from sos_lightning.runs.names import PROVENANCE
 from sos_lightning.runs.results import require_unused
 from sos_lightning.runs.settings import DISPLAY, LENGTH, POLICY_PATH, ROOT, Settings
 

@@ -13,10 +13,10 @@ from sos_lightning.files.lock import locked
 from sos_lightning.files.settings import require_same
 from sos_lightning.files.versions import FORMAT_VERSIONS, check_version
 from sos_lightning.runs.folder import RunFolder
+from sos_lightning.runs.names import STAGES
 from sos_lightning.runs.recipe import Stage
 from sos_lightning.runs.results import RESULTS, read_results, require_unused, write_results
 
-RECORD = "stages.json"
 Job = Callable[[], dict[str, Any]]
 
 
@@ -24,7 +24,7 @@ def check_recipe(
     stages: Sequence[Stage], out: Path, prepare: Callable[[list[str]], Job]
 ) -> dict[str, Job]:
     """Check every line before the first one runs. `prepare` turns a line into its job."""
-    require_unused(out, RECORD)
+    require_unused(out, STAGES)
     _finished(stages, out)
     jobs = {}
     for stage in stages:
@@ -73,10 +73,10 @@ def _finished(stages: Sequence[Stage], out: Path) -> dict[str, Any]:
     """The records of the leading stages that need not run again. Refuses changed settings."""
     if (out / RESULTS).is_file():
         read_results(out / RESULTS)
-    if not (out / RECORD).is_file():
+    if not (out / STAGES).is_file():
         return {}
-    stored = read_json(out / RECORD)
-    check_version("results", stored.get("format_version"), out / RECORD)
+    stored = read_json(out / STAGES)
+    check_version("results", stored.get("format_version"), out / STAGES)
     records = stored["stages"]
     order = [stage.name for stage in stages]
     require_same({"stages": list(records)}, {"stages": order[: len(records)]}, out)
@@ -94,7 +94,7 @@ def _finished(stages: Sequence[Stage], out: Path) -> dict[str, Any]:
 
 
 def _save(out: Path, records: dict[str, Any]) -> None:
-    write_json(out / RECORD, {"format_version": FORMAT_VERSIONS["results"], "stages": records})
+    write_json(out / STAGES, {"format_version": FORMAT_VERSIONS["results"], "stages": records})
 
 
 def _copy_model(stages: Sequence[Stage], out: Path) -> None:

@@ -9,6 +9,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.trainer.states import TrainerFn
 
 from sos_lightning.files.atomic import write_jsonl
+from sos_lightning.runs.names import SAMPLES
 from sos_lightning.training import ranks
 from sos_lightning.training.module import PolicyModule, Questions
 
@@ -47,7 +48,7 @@ class SampleWriter(Callback):
                 logger.experiment.add_text("samples", page, trainer.global_step)
                 logger.experiment.flush()
         if trainer.state.fn != TrainerFn.FITTING:
-            write_jsonl(self.folder / "samples.jsonl", samples)
+            write_jsonl(self.folder / SAMPLES, samples)
 
     on_test_batch_end = on_validation_batch_end
     on_test_end = on_validation_end

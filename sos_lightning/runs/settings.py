@@ -32,6 +32,7 @@ STRUCTURE = (
 # What its training state would silently win over, or be at odds with.
 STATE = (
     "model.init_args.optimizer",
+    "model.init_args.value_head_lr_factor",
     "model.init_args.kl.coefficient",
     "data.class_path",
     *(f"data.init_args.{name}" for name in ("batch_size", "round_steps", "rollouts", "passes")),

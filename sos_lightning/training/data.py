@@ -28,6 +28,11 @@ from sos_lightning.training.supervised import Demonstrations, SupervisedModule
 from sos_lightning.training.trainer_settings import check_trainer
 
 GENERATED = Path("logs/data")
+SPLITS: dict[str, list[Split]] = {
+    "fit": ["train", "validation"],
+    "validate": ["validation"],
+    "test": ["test"],
+}
 
 
 @dataclass
@@ -108,17 +113,13 @@ class RoundDataModule(LightningDataModule, ABC):
     def setup(self, stage: str) -> None:
         module, processes = self.module, self.attached.world_size
         self.check_module(module)
-        splits = cast(
-            list[Split],
-            {"fit": ["train", "validation"], "validate": ["validation"]}.get(stage, ["test"]),
-        )
         if stage == "fit":
             check_trainer(self.attached)
             require(
                 self.batch_size % processes == 0,
                 f"data.batch_size is {self.batch_size}, which {processes} processes cannot share",
             )
-        self.rows = {split: module.task.rows(self._location(), split) for split in splits}
+        self.rows = {split: module.task.rows(self._location(), split) for split in SPLITS[stage]}
         module.configure_model()
         for split, rows in self.rows.items():
             require(len(rows) > 0, f"{self._location()} has no {split} rows")

@@ -67,6 +67,7 @@ class PolicyModule(LightningModule):
         self.task = task
         self.spec = policy
         self.make_optimizer = optimizer
+        self.lr_factors: dict[str, float] = {}  # by the role of a parameter group
         self.schedule = schedule
         self.max_grad_norm = max_grad_norm
         self.micro_batch_tokens = micro_batch_tokens
@@ -106,7 +107,7 @@ class PolicyModule(LightningModule):
         except ValueError as error:
             raise UserError(f"optimizer: {error}") from error
         for group in optimizer.param_groups:
-            group["peak_lr"] = group["lr"]
+            group["peak_lr"] = group["lr"] * self.lr_factors.get(group["role"], 1)
         return optimizer
 
     @cached_property

@@ -54,6 +54,7 @@ class RLModule(PolicyModule):
         whiten: Give each minibatch's advantages mean 0 and deviation 1.
         value_loss: How the value function learns.
         critic: A `head` on the policy, or a separate `network` that starts as its copy.
+        value_head_lr_factor: The value head is new, so it can take a higher rate than the policy.
         kl: The KL term of the reward.
         scaling: How scores are scaled and clipped.
         sampling: How rollouts are drawn.
@@ -67,6 +68,7 @@ class RLModule(PolicyModule):
         whiten: bool = True,
         value_loss: ValueLoss = ValueLoss(),
         critic: CriticKind = "head",
+        value_head_lr_factor: float = 1.0,
         kl: KLPenalty = KLPenalty(),
         scaling: ScoreScaling = ScoreScaling(),
         sampling: Sampling = Sampling(),
@@ -75,6 +77,8 @@ class RLModule(PolicyModule):
     ) -> None:
         super().__init__(**kwargs)
         require(sampling.temperature > 0, "sampling.temperature must be above 0: RL has to explore")
+        require(value_head_lr_factor > 0, "value_head_lr_factor must be above 0")
+        self.lr_factors = {"value_head": value_head_lr_factor}
         self.loss = loss or APA()
         self.advantage = advantage or GAE()
         self.whiten = whiten

@@ -1,0 +1,176 @@
+"""Our side of each pair, through the ordinary modules and a plain Trainer."""
+
+import time
+import timeit
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+import torch
+import work
+from lightning import Callback, LightningModule, Trainer, seed_everything
+
+from sos_lightning.algorithms import PPO, KLPenalty, ValueLoss
+from sos_lightning.cli.process import prepare_process
+from sos_lightning.models import PolicySpec, kernels, load_policy
+from sos_lightning.models.critic import CriticKind
+from sos_lightning.rollout import Sampling, sample
+from sos_lightning.tasks import Row, Rows, Scores, Split, Task
+from sos_lightning.tasks.countdown import CountdownTask
+from sos_lightning.tasks.countdown.dataset import DatasetSettings, training_records
+from sos_lightning.training import (
+    DemonstrationDataModule,
+    RLModule,
+    RolloutDataModule,
+    SupervisedModule,
+)
+
+ADAMW = partial(torch.optim.AdamW, lr=work.LEARNING_RATE, fused=True)
+
+
+class GivenCountdown(CountdownTask):
+    def __init__(self, rows: Rows) -> None:
+        super().__init__()
+        self.given = rows
+
+    def rows(self, source: str, split: Split) -> Rows:
+        return self.given
+
+
+class GivenText(Task):
+    """The score costs nothing, as on the peer's side."""
+
+    def __init__(self, prompts: list[list[int]]) -> None:
+        self.given = [{"ids": ids} for ids in prompts]
+
+    def rows(self, source: str, split: Split) -> Rows:
+        return self.given
+
+    def prompt(self, row: Row, tokenizer: Any) -> list[int]:
+        return row["ids"]
+
+    def score(self, rows: Sequence[Row], responses: Sequence[str], ended: Sequence[bool]) -> Scores:
+        return Scores([len(text) % 2 for text in responses])
+
+
+class Clock(Callback):
+    """Times each round from the end of the last, so that nothing between them is left out."""
+
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+        self.logged: list[dict[str, float]] = []
+        self.tokens: list[int] = []
+
+    def on_train_start(self, *_: Any) -> None:
+        self.ends.append(time.perf_counter())
+
+    def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, *_: Any) -> None:
+        self.tokens.append(sum(map(len, batch.prompts + batch.responses)))
+
+    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.current_epoch:
+            self.on_train_end(trainer, module)
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.ends.append(time.perf_counter())
+        self.logged.append({name: float(value) for name, value in trainer.callback_metrics.items()})
+
+
+def fit(module: Any, data: Any, rounds: int) -> Clock:
+    clock = Clock()
+    Trainer(
+        accelerator="cpu",
+        max_epochs=rounds,
+        limit_val_batches=0,
+        callbacks=[clock],
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    ).fit(module, datamodule=data)
+    return clock
+
+
+def training_flops(module: Any, tokens: float) -> float:
+    """Six for each weight of a linear layer and real token. Attention is not counted."""
+    layers = [layer for layer in module.policy.modules() if isinstance(layer, torch.nn.Linear)]
+    return 6 * sum(layer.weight.numel() for layer in layers) * tokens
+
+
+def ppo(
+    given: dict[str, Any],
+    kind: str,
+    critic: CriticKind,
+    micro_batch_tokens: int = 4096,
+    **sizes: int,
+) -> dict[str, float]:
+    size, inputs = replace(work.ROUNDS[kind], **sizes), given[kind]
+    module = RLModule(
+        task=GivenText(inputs["prompts"]) if kind == "text" else GivenCountdown(inputs["problems"]),
+        policy=PolicySpec(path=inputs["model"], top_blocks=size.top_blocks),
+        critic=critic,
+        loss=PPO(clip=0.2),
+        value_loss=ValueLoss(clip=0.2),
+        kl=KLPenalty(work.KL_COEFFICIENT),
+        sampling=Sampling(max_new_tokens=size.new_tokens),
+        optimizer=ADAMW,
+        micro_batch_tokens=micro_batch_tokens,
+    )
+    data = RolloutDataModule(size.rollouts, size.batch_size, size.passes, source="given")
+    clock = fit(module, data, size.rounds)
+    logged = clock.logged[-size.timed :]
+    tokens = sum(clock.tokens[-size.timed * data.steps_per_round :])
+    updating = sum(row["time/round_seconds"] - row["time/collect_seconds"] for row in logged)
+    return {
+        "seconds": (clock.ends[-1] - clock.ends[-1 - size.timed]) / size.timed,
+        "response_length": fmean(row["rollout/length"] for row in logged),
+        "update_gflops": training_flops(module, tokens) / updating / 1e9,
+    }
+
+
+def sampling(given: dict[str, Any]) -> dict[str, float]:
+    policy, prompts = load_policy(given["countdown"]["model"]), given["countdown"]["prompts"]
+
+    def tokens(seed: int) -> int:
+        seeds = [(seed, row) for row in range(len(prompts))]
+        return sum(map(len, sample(policy, prompts, Sampling(), seeds).responses))
+
+    return work.time_sampling(tokens)
+
+
+def pretraining(given: dict[str, Any]) -> dict[str, float]:
+    module = SupervisedModule(
+        GivenCountdown(given["traces"]["rows"]), PolicySpec(path=given["countdown"]["model"]), ADAMW
+    )
+    steps = 5
+    warmup, timed = work.PRETRAINING_WARMUP // steps, work.PRETRAINING_STEPS // steps
+    data = DemonstrationDataModule(work.PRETRAINING_BATCH, steps, source="given")
+    clock = fit(module, data, warmup + timed)
+    rate = sum(clock.tokens[work.PRETRAINING_WARMUP :]) / (clock.ends[-1] - clock.ends[warmup])
+    return {"tokens_per_second": rate, "gflops": training_flops(module, rate) / 1e9}
+
+
+def traces(given: dict[str, Any], count: int = 5000) -> dict[str, float]:
+    """One core, the paper's draw, mix and text."""
+    started = time.perf_counter()
+    records = training_records(DatasetSettings(4, count, dialect="paper"))
+    return {"per_second": sum(1 for _ in records) / (time.perf_counter() - started)}
+
+
+def matmul(given: dict[str, Any], size: int = 2048) -> dict[str, float]:
+    """The best fp32 rate of torch's default kernel, and of the one that we use."""
+    left, right = torch.randn(size, size), torch.randn(size, size)
+    ours = kernels.linear if kernels.onednn_is_faster() else torch.nn.functional.linear
+    rates = {}
+    for name, multiply in {"torch": torch.nn.functional.linear, "best": ours}.items():
+        seconds = min(timeit.repeat(partial(multiply, left, right, None), number=1, repeat=10))
+        rates[f"{name}_gflops"] = 2 * size**3 / seconds / 1e9
+    return rates
+
+
+if __name__ == "__main__":
+    prepare_process()
+    seed_everything(0, verbose=False)
+    work.serve(ppo, sampling, pretraining, traces, matmul)

@@ -1,0 +1,145 @@
+"""The peers' side of each pair. It runs in their own environment, and imports nothing of ours."""
+
+import tempfile
+import time
+from statistics import fmean
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import transformers
+import work
+from datasets import Dataset
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+
+# Their defaults include bf16 and gradient checkpointing, which cost time on most CPUs.
+FASTEST = {
+    "use_cpu": True,
+    "bf16": False,
+    "gradient_checkpointing": False,
+    "optim": "adamw_torch_fused",
+    "learning_rate": work.LEARNING_RATE,
+    "save_strategy": "no",
+    "report_to": "none",
+    "disable_tqdm": True,
+}
+
+
+class Clock(transformers.TrainerCallback):
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self.ends.append(time.perf_counter())
+
+    on_train_begin = on_step_end
+
+
+class FreeReward(torch.nn.Module):
+    """TRL takes only a reward model. This one costs nothing, and keeps the response lengths."""
+
+    base_model_prefix = "states"
+
+    def __init__(self, prompt_width: int) -> None:
+        super().__init__()
+        self.prompt_width = prompt_width
+        self.lengths: list[int] = []
+
+    def states(self, input_ids: torch.Tensor, attention_mask: torch.Tensor, **_: Any) -> Any:
+        self.lengths += attention_mask[:, self.prompt_width :].sum(dim=1).tolist()
+        return SimpleNamespace(hidden_states=[input_ids.cumsum(dim=1)[..., None]])
+
+    def score(self, states: torch.Tensor) -> torch.Tensor:
+        return (states % 2).float()
+
+
+def ppo(given: dict[str, Any], kind: str, micro_batch: int, chunk: int) -> dict[str, float]:
+    from trl.experimental.ppo import PPOConfig, PPOTrainer
+
+    size, inputs = work.ROUNDS[kind], given[kind]
+    tokenizer = AutoTokenizer.from_pretrained(inputs["model"], padding_side="left")
+    tokenizer.pad_token = inputs["spare_token"]  # TRL masks by id, so it cannot be the end token
+    policy, reference = (AutoModelForCausalLM.from_pretrained(inputs["model"]) for _ in range(2))
+    critic = AutoModelForSequenceClassification.from_pretrained(inputs["model"], num_labels=1)
+    if size.top_blocks:
+        for model in (policy, critic):
+            model.transformer.h[: -size.top_blocks].requires_grad_(False)
+    prompts = Dataset.from_dict({"input_ids": inputs["prompts"]})
+    reward, clock = FreeReward(max(map(len, inputs["prompts"]))), Clock()
+    with tempfile.TemporaryDirectory() as folder:
+        # TRL steps once for each `gradient_accumulation_steps` micro-batches, which also sets the
+        # round's size. So it takes one step a pass where we take several, and is spared the rest.
+        settings = PPOConfig(
+            folder,
+            per_device_train_batch_size=micro_batch,
+            gradient_accumulation_steps=size.rollouts // micro_batch,
+            local_rollout_forward_batch_size=chunk,
+            total_episodes=size.rollouts * size.rounds,
+            num_ppo_epochs=size.passes,
+            response_length=size.new_tokens,
+            temperature=1.0,
+            stop_token="eos",
+            kl_coef=work.KL_COEFFICIENT,
+            vf_coef=1.0,
+            num_sample_generations=0,
+            **FASTEST,
+        )
+        models = policy, reference, reward
+        PPOTrainer(
+            settings, tokenizer, *models, prompts, critic, eval_dataset=prompts, callbacks=[clock]
+        ).train()
+    return {
+        "seconds": (clock.ends[-1] - clock.ends[-1 - size.timed]) / size.timed,
+        "response_length": fmean(reward.lengths[-size.timed * size.rollouts :]),
+    }
+
+
+def sampling(given: dict[str, Any], chunk: int, cache: str | None = None) -> dict[str, float]:
+    model = AutoModelForCausalLM.from_pretrained(given["countdown"]["model"])
+    prompts, end = torch.tensor(given["countdown"]["prompts"]), model.config.eos_token_id
+
+    @torch.inference_mode()
+    def tokens(seed: int) -> int:
+        torch.manual_seed(seed)
+        count = 0
+        for ids in prompts.split(chunk):
+            responses = model.generate(
+                ids,
+                attention_mask=torch.ones_like(ids),
+                do_sample=True,
+                top_k=0,
+                max_length=model.config.max_position_embeddings,
+                pad_token_id=end,
+                cache_implementation=cache,
+            )[:, ids.shape[1] :]
+            is_end = responses == end
+            count += int((is_end.cumsum(dim=1) - is_end.long() == 0).sum())
+        return count
+
+    return work.time_sampling(tokens)
+
+
+def pretraining(given: dict[str, Any], order: str) -> dict[str, float]:
+    """Its traces are tokenized before the clock starts."""
+    folder = given["countdown"]["model"]
+    pad = transformers.DataCollatorForSeq2Seq(AutoTokenizer.from_pretrained(folder))
+    model, clock, tokens = AutoModelForCausalLM.from_pretrained(folder), Clock(), []
+    model.register_forward_pre_hook(
+        lambda _, __, batch: tokens.append(int(batch["attention_mask"].sum())), with_kwargs=True
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = transformers.TrainingArguments(
+            scratch,
+            per_device_train_batch_size=work.PRETRAINING_BATCH,
+            max_steps=work.PRETRAINING_WARMUP + work.PRETRAINING_STEPS,
+            train_sampling_strategy=order,
+            **FASTEST,
+        )
+        traces = Dataset.from_list(given["traces"]["tokens"])
+        transformers.Trainer(model, settings, pad, traces, callbacks=[clock]).train()
+    seconds = clock.ends[-1] - clock.ends[work.PRETRAINING_WARMUP]
+    return {"tokens_per_second": sum(tokens[work.PRETRAINING_WARMUP :]) / seconds}
+
+
+if __name__ == "__main__":
+    work.serve(ppo, sampling, pretraining)

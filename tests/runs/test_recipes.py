@@ -1,0 +1,233 @@
+import json
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from sos_lightning.cli.main import prepare
+from sos_lightning.errors import UserError
+from sos_lightning.files.shipped import CONFIGS
+from sos_lightning.runs.recipe import read_recipe
+from tests import toys
+from tests.runs.processes import CHECKOUT, run
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+EXTENDING = (CHECKOUT / "docs/extending.md").read_text()
+
+
+@pytest.fixture(scope="session")
+def smoke(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("smoke")
+    return folder / "run", run("run", "smoke", "--out", "run", cwd=folder)
+
+
+@pytest.fixture
+def copy(smoke):
+    return Path(shutil.copytree(smoke[0], "logs/demo"))
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def test_a_recipe_runs_every_stage_quietly_and_says_where_things_are(smoke):
+    folder, done = smoke
+    assert done.returncode == 0, done.stderr
+    assert all(line.startswith("step ") for line in done.stderr.splitlines())
+    assert "\r" not in done.stdout + done.stderr
+    assert re.search(r"\nbefore +\d.*\nafter +\d", done.stdout)
+    assert "run/report.html" in done.stdout
+    results = json.loads((folder / "results.json").read_text())
+    assert list(results["stages"]) == ["data", "pretrain", "before", "apa", "after"]
+    best = (folder / "apa/model/model.safetensors").read_bytes()
+    assert (folder / "model/model.safetensors").read_bytes() == best
+    suggested = shlex.split(
+        done.stdout.rpartition("sos-lightning")[2].replace("run/", f"{folder}/")
+    )
+    assert toys.command(*suggested)["explored"] > 0
+
+
+def test_plain_transformers_writes_the_traces_that_evaluate_reports(smoke):
+    model = AutoModelForCausalLM.from_pretrained(smoke[0] / "model")
+    tokenizer = AutoTokenizer.from_pretrained(smoke[0] / "model")
+    for line in lines(smoke[0] / "after.jsonl")[:3]:
+        written = model.generate(torch.tensor([tokenizer.encode(line["prompt"])]), max_length=64)
+        assert written[0].tolist() == tokenizer.encode(line["trace"])
+
+
+def test_the_same_line_skips_finished_stages_and_other_settings_are_refused(copy, capsys):
+    results = (copy / "results.json").read_text()
+    toys.command("run", "smoke", "--out", copy, "--data.count", "2000")
+    assert capsys.readouterr().out.count("finished already") == 5
+    with pytest.raises(UserError, match=r"data\.seed was '0' and is now '1'"):
+        toys.command("run", "smoke", "--out", copy, "--seed", "1")
+    assert (copy / "results.json").read_text() == results
+
+
+def test_a_stage_whose_outputs_were_deleted_runs_again_with_new_settings(copy):
+    shutil.rmtree(copy / "apa")
+    (copy / "after.jsonl").unlink()
+    toys.command(
+        "run", "smoke", "--out", copy, "apa.config=countdown3/ppo", "apa.trainer.max_epochs=1"
+    )
+    assert "train/clip_fraction" in toys.metrics(copy / "apa")[-1]
+    assert json.loads((copy / "results.json").read_text())["stages"]["apa"]["steps"] == 2
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--apa.model.loss.lambda_=0", "stage apa: APA's lambda_"),
+        ("--apa.trainer.precision=16-true", "stage apa: trainer.precision"),
+        ("--after.colour=red", "stage after: unrecognized arguments: --colour"),
+        ("--steps=3", "unknown option --steps"),
+        ("--seed=${nothing}", "nothing"),
+        ("--sweep=apa.model.loss.lambda_=1,0", "lambda_"),
+    ],
+)
+def test_a_mistake_in_any_stage_stops_before_the_first(flag, cause):
+    with pytest.raises(UserError, match=cause):
+        toys.command("run", "smoke", "--out", "run", flag)
+    assert not Path("run").exists()
+
+
+def test_a_checkpoint_finds_its_data_after_the_run_has_moved(copy):
+    measured = toys.command("validate", "--ckpt_path", copy / "apa/checkpoints/last.ckpt")
+    assert measured["metrics"]["val/errors"] == toys.metrics(copy / "apa")[-1]["val/errors"]
+
+
+def test_problems_that_are_unsolvable_or_unlike_the_training_data_are_counted(smoke, capsys):
+    Path("problems.csv").write_text(
+        "nums,target\n1 1 1,50\n500 450 1,50\n6 7 8 9,24\n10 20 20,50\n"
+    )
+    summary = toys.command("evaluate", "--model", smoke[0] / "model", "--problems", "problems.csv")
+    assert (summary["unsolvable"], summary["outside_training_range"]) == (1, 2)
+    assert "3 numbers from 1 to 99" in capsys.readouterr().out
+
+
+def test_the_paper_dialect_trains_from_a_file_and_evaluates(smoke):
+    rows = [{"nums": [a, b], "target": a + b} for a in range(5, 25) for b in range(5, a)]
+    Path("problems.json").write_text(json.dumps(rows))
+    toys.command(
+        "generate",
+        "--problems=problems.json",
+        "--strategy=dfs-sum",
+        "--dialect=paper",
+        "--out=traces.jsonl",
+    )
+    shared = ["--model.task.dialect=paper", "--data.source=traces.jsonl", "--data.batch_size=8"]
+    toys.command(
+        "fit",
+        "--config=countdown3/pretrain",
+        *shared,
+        "--trainer.max_steps=60",
+        "--trainer.default_root_dir=a",
+    )
+    rl = ["fit", "--config=countdown3/apa", "--data.rollouts=8", "--trainer.max_epochs=1", *shared]
+    toys.command(*rl, "--model.policy.path=a/model", "--trainer.default_root_dir=b")
+    toys.command(
+        "evaluate", "--model=b/model", "--problems=problems.json", "--limit=2", "--out=out.jsonl"
+    )
+    assert lines("out.jsonl")[0]["trace"].startswith(
+        "<|endoftext|>Current State: 11:[6, 5], Operations: []\nExploring Operation: "
+    )
+    with pytest.raises(UserError, match="writes the compact dialect"):
+        toys.command(*rl, "--model.policy.path", smoke[0] / "model")
+
+
+def test_a_sweep_runs_each_value_and_can_grow(capsys):
+    config = toys.write_config(Path("toy.yaml"))
+    train = {"command": "fit", "config": str(config), "seed_everything": "${seed}"}
+    stages = {"train": train | {"trainer.max_epochs": 1}, "after": train | {"command": "test"}}
+    Path("recipe.yaml").write_text(yaml.safe_dump({"seed": 0, "stages": stages}, sort_keys=False))
+    toys.command("run", "recipe.yaml", "--out=sweep", "--sweep=seed=0,1")
+    capsys.readouterr()
+    runs = toys.command("run", "recipe.yaml", "--out=sweep", "--sweep", "seed=1,2")["runs"]
+    assert capsys.readouterr().out.count("finished already") == 2
+    assert runs[0] != runs[1]
+    assert list(json.loads(Path("sweep/sweep.json").read_text())["runs"]) == [
+        "seed=0",
+        "seed=1",
+        "seed=2",
+    ]
+    assert "3 seeds" in Path("sweep/report.html").read_text()
+
+
+def test_a_copied_recipe_uses_the_copied_configs():
+    toys.command("configs", "--out", "mine")
+    stages = read_recipe(Path("mine/recipes/demo.yaml"), {})
+    assert stages[1].options["config"] == "mine/countdown3/pretrain.yaml"
+    with pytest.raises(UserError, match="not empty"):
+        toys.command("configs", "--out", "mine")
+
+
+@pytest.mark.parametrize(
+    "path", sorted(CONFIGS.glob("*/*.yaml")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+def test_everything_that_ships_passes_its_checks(path):
+    if path.parent.name == "recipes":
+        checked = [stage.line(Path("out")) for stage in read_recipe(path, {})]
+    else:
+        checked = [["fit", "--config", f"{path.parent.name}/{path.stem}"]]
+    assert all(callable(prepare(line)) for line in checked)
+
+
+def test_help_imports_no_heavy_library():
+    code = "import sys, sos_lightning.cli.main; print({'torch', 'numpy'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.fixture
+def examples(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for code, name in re.findall(r"```python\n(# (\S+)\n.*?)```", EXTENDING, re.DOTALL):
+        Path(name).write_text(code)
+
+
+@pytest.mark.parametrize("line", re.findall(r"^sos-lightning (.*)", EXTENDING, re.MULTILINE))
+def test_each_documented_extension_trains(examples, finished, line):
+    Path("count.py").write_text(
+        "def a(prompts, responses): return [r.count('a') for r in responses]"
+    )
+    tiny = [
+        f"--model.policy.path={finished() / 'model'}",
+        "--trainer.max_epochs=2",
+        "--data.rollouts=8",
+    ]
+    reward = {
+        "class_path": "sos_lightning.tasks.text.FunctionReward",
+        "init_args": {"function": "count.a"},
+    }
+    words = shlex.split(line)
+    results = toys.command(
+        *words[:3], *tiny, f"--model.task.reward={json.dumps(reward)}", *words[3:]
+    )
+    assert results["last"]["val/kl_to_initial"] > 0
+    assert words[4] in next(Path("logs").glob("*/config.yaml")).read_text()
+
+
+def test_the_documented_library_example_trains_and_exports(examples, copy):
+    assert runpy.run_path("train.py")["trainer"].global_step == 6
+    assert AutoModelForCausalLM.from_pretrained("logs/library/model").config.model_type == "qwen3"
+
+
+def test_a_reward_that_fails_mid_run_is_named_and_leaves_a_good_checkpoint(finished, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    code = "calls = iter(range(3, -1, -1))\ndef f(p, r): return [1 / next(calls)] * len(r)"
+    Path("tiring.py").write_text(code)
+    reward = ["--model.task.reward=FunctionReward", "--model.task.reward.function=tiring.f"]
+    sizes = ["--data.rollouts=4", "--trainer.check_val_every_n_epoch=1"]
+    with pytest.raises(UserError, match=r"reward tiring\.f raised ZeroDivisionError"):
+        toys.command(
+            *["fit", "--config=sentiment/ppo", f"--model.policy.path={finished() / 'model'}"],
+            *[*reward, *sizes, "--trainer.default_root_dir=run"],
+        )
+    assert toys.checkpoint(Path("run"))["global_step"] == 1
