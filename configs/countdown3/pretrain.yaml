@@ -2,7 +2,7 @@
 seed_everything: 0
 trainer:
   max_steps: 2800
-  check_val_every_n_epoch: 10  # an epoch is a round
+  check_val_every_n_epoch: 7  # an epoch is a round
 model:
   class_path: sos_lightning.training.SupervisedModule
   init_args:
@@ -31,7 +31,7 @@ data:
   class_path: sos_lightning.training.DemonstrationDataModule
   init_args:
     source: null  # a data set folder or a file of traces; null generates the one below
-    generate: {numbers: 3, count: 200000, seed: "${seed_everything}"}
+    generate: {numbers: 3, count: 120000, seed: "${seed_everything}"}
     batch_size: 40
     round_steps: 50
-    evaluation_size: 512
+    evaluation_size: 256

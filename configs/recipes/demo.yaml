@@ -4,7 +4,7 @@ stages:
   data:
     command: generate
     numbers: 3
-    count: 200000
+    count: 120000
     seed: ${seed}
     out: ${out}/data
   pretrain:

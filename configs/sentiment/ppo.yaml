@@ -31,7 +31,9 @@ model:
       init_args: {gamma: 1.0, lam: 1.0}
     kl: {coefficient: 0.02}
     sampling: {temperature: 1.0, max_new_tokens: 24}
-    validation_sampling: ${model.init_args.sampling}
+    validation_sampling:
+      temperature: ${model.init_args.sampling.temperature}
+      max_new_tokens: ${model.init_args.sampling.max_new_tokens}
     optimizer:
       class_path: torch.optim.AdamW
       init_args: {lr: 2.0e-4, betas: [0.9, 0.95], weight_decay: 0.0, fused: true}

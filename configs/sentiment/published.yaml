@@ -29,7 +29,9 @@ model:
     kl: {coefficient: 0.05, target: null, horizon: 10000}
     scaling: {running: false, clip: 10}
     sampling: {temperature: 1.0, max_new_tokens: 60, chunk_size: 128}
-    validation_sampling: ${model.init_args.sampling}
+    validation_sampling:
+      temperature: ${model.init_args.sampling.temperature}
+      max_new_tokens: ${model.init_args.sampling.max_new_tokens}
     optimizer:
       class_path: torch.optim.AdamW
       init_args: {lr: 1.0e-4, betas: [0.9, 0.95], eps: 1.0e-8, weight_decay: 1.0e-6}

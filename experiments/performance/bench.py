@@ -22,6 +22,7 @@ from sos_lightning.tasks.countdown import CountdownTask
 
 HERE = Path(__file__).parent
 TEXT_MODEL = "distilbert/distilgpt2"
+CONTEXT = 192  # of the demo's model
 # The peers get the allocator and tokenizer settings that our command line gives itself.
 SHARED = {
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
@@ -42,7 +43,9 @@ def write_inputs(demo: Path, path: Path, text: bool = False) -> None:
     prompts = [task.prompt(row, tokenizer) for row in rows]
     tokens = []
     for row, prompt in zip(rows, prompts, strict=True):
-        ids = [*prompt, *tokenizer.encode(task.demonstration(row)), tokenizer.eos_token_id][:128]
+        ids = [*prompt, *tokenizer.encode(task.demonstration(row)), tokenizer.eos_token_id][
+            :CONTEXT
+        ]
         tokens.append({"input_ids": ids, "labels": [-100] * len(prompt) + ids[len(prompt) :]})
     few = work.ROUNDS["countdown"].rollouts
     countdown = {"model": model, "problems": rows[:few], "prompts": prompts[:few]}

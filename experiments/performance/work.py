@@ -24,7 +24,7 @@ class Round:
 
 
 ROUNDS = {
-    "countdown": Round(rollouts=256, batch_size=64, new_tokens=121, rounds=3, timed=2),
+    "countdown": Round(rollouts=256, batch_size=64, new_tokens=185, rounds=3, timed=2),
     # The published sentiment round, with one pass in place of four.
     "text": Round(rollouts=128, batch_size=64, new_tokens=60, rounds=1, timed=1, top_blocks=1),
 }

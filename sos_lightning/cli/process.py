@@ -4,10 +4,11 @@ import ctypes
 import logging
 import os
 import platform
-import sys
 import warnings
 
 import transformers
+
+from sos_lightning.files.imports import search_working_folder
 
 # Advice that does not apply to this loop.
 EXPECTED_WARNINGS = (
@@ -29,8 +30,7 @@ def prepare_process() -> None:
     os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")  # of LightningCLI's calls
     # The tokenizers' idle threads would spin on the cores that torch needs.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-    if os.getcwd() not in sys.path:  # a `class_path` may name a module in the working folder
-        sys.path.append(os.getcwd())
+    search_working_folder()
     keep_freed_memory()
 
 

@@ -40,6 +40,10 @@ def add_adapters(model: PreTrainedModel, options: dict[str, Any]) -> None:
         import peft
     except ImportError as error:
         raise UserError("policy.lora needs peft: install the `lora` extra") from error
+    for name in ("modules_to_save", "trainable_token_indices", "layer_replication"):
+        require(
+            not options.get(name), f"policy.lora: {name} is not supported, as it cannot be merged"
+        )
     transposed = any(isinstance(module, Conv1D) for module in model.modules())
     try:
         peft.inject_adapter_in_model(

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_weight
 from transformers.pytorch_utils import Conv1D
 
 SMALLEST_PRODUCT = 2**22  # multiply-adds below which the call costs more than it saves
@@ -93,4 +94,4 @@ def _weight_gradient(gradient: Tensor, rows: Tensor) -> Tensor:
         return matrix.contiguous()[None, :, None].permute(0, 3, 1, 2)
 
     shape = (gradient.shape[1], rows.shape[1], 1, 1)
-    return nn.grad.conv2d_weight(image(rows), shape, image(gradient), dilation=2)[:, :, 0, 0]
+    return conv2d_weight(image(rows), shape, image(gradient), dilation=2)[:, :, 0, 0]

@@ -54,7 +54,9 @@ class Reading:
 
 def read(model: PreTrainedModel, prompts: Sequence[Tokens], responses: Sequence[Tokens]) -> Reading:
     """Run the model's blocks over prompts and responses. The output layer runs on demand."""
-    share_rows = model.config.model_type in PLAIN_ATTENTION
+    # Flash attention takes no mask, so there a row's sequences would see each other.
+    takes_mask = model.config._attn_implementation in ("sdpa", "eager")
+    share_rows = takes_mask and model.config.model_type in PLAIN_ATTENTION
     positions = getattr(model.config, "max_position_embeddings", 0)
     packed = pack(prompts, responses, share_rows, positions, model.device)
     return Reading(model, packed, _response_states(model.base_model, packed))
@@ -111,7 +113,8 @@ class Policy(nn.Module):
 
         Evaluation mode would do that too, but it also turns gradient checkpointing off.
         """
-        for module in self.modules():
+        configs = [network.config for network in self.networks()]  # some layers read them each pass
+        for module in [*self.modules(), *configs]:
             if isinstance(module, nn.Dropout):
                 module.p = 0.0
             for name, value in vars(module).items():

@@ -144,7 +144,11 @@ def open_folder(
         card = read_json(folder / CARD)
         check_version("model", card.pop("format_version", None), folder / CARD)
     with loading(f"the model {path}"):
-        model = AutoModelForCausalLM.from_pretrained(path, **options)
+        model, report = AutoModelForCausalLM.from_pretrained(
+            path, output_loading_info=True, **options
+        )
+        missing = sorted(report["missing_keys"])  # transformers would leave them random
+        require(not missing, f"it has no weights for {', '.join(missing[:3])}")
         tokenizer = tokenizer or AutoTokenizer.from_pretrained(
             path, trust_remote_code=options["trust_remote_code"]
         )
@@ -159,7 +163,9 @@ def export(checkpoint: str | Path, folder: str | Path, trust_remote_code: bool =
         not folder.exists() or (folder / CARD).is_file() or not any(folder.iterdir()),
         f"{folder} is not empty and holds no exported model: choose another folder",
     )
-    stored = open_checkpoint(checkpoint, {"trust_remote_code": trust_remote_code})
+    # Merging adapters into bfloat16 weights would round much of what they learned away.
+    options = {"dtype": torch.float32, "trust_remote_code": trust_remote_code}
+    stored = open_checkpoint(checkpoint, options)
     with atomic_folder(folder) as temporary:
         stored.model.save_pretrained(temporary)
         stored.tokenizer.save_pretrained(temporary)

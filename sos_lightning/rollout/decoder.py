@@ -7,7 +7,9 @@ from torch import Tensor
 from transformers import Cache, DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer
 
-from sos_lightning.models.policy import PLAIN_ATTENTION
+from sos_lightning.errors import require
+from sos_lightning.models.policy import PLAIN_ATTENTION, read
+from sos_lightning.models.storage import loading
 
 
 class PreallocatedLayer(DynamicLayer):
@@ -105,3 +107,21 @@ class Decoder:
         self.padding = [padding - common for padding in self.padding]
         self.positions = self.positions[:, common:]
         self.seen -= common
+
+
+@torch.no_grad()
+def check_decoding(model: PreTrainedModel) -> None:
+    """Refuse an architecture that ignores our cache or the padding, as recurrent ones do."""
+    if model.config.model_type in PLAIN_ATTENTION:
+        return
+    prompts, responses = [[1, 2, 3], [4]], [[5, 6], [5, 6]]
+    decoder = Decoder(model.base_model, [3, 1], 1)
+    with loading("a first response from the model"):
+        decoder(torch.tensor([[1, 2, 3], [0, 0, 4]], device=model.device))
+        decoded = decoder(torch.tensor([[5], [5]], device=model.device)).float()
+    expected = read(model, prompts, responses).hidden[1::2].float()
+    exact = model.dtype == torch.float32 and not torch.is_autocast_enabled(model.device.type)
+    require(
+        (decoded - expected).norm() <= (1e-3 if exact else 0.05) * expected.norm(),
+        f"{type(model).__name__} is not supported: decoding a padded batch changes its output",
+    )

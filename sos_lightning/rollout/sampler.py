@@ -13,7 +13,7 @@ from sos_lightning.errors import require
 from sos_lightning.models.output_layer import log_distribution
 from sos_lightning.models.packing import Tokens
 from sos_lightning.models.policy import Policy
-from sos_lightning.rollout.decoder import Decoder
+from sos_lightning.rollout.decoder import Decoder, check_decoding
 from sos_lightning.rollout.stopping import StopRule
 
 Seed = int | Sequence[int]
@@ -88,6 +88,7 @@ def sample(
 
     by_length = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
     with _evaluation_mode(policy):
+        check_decoding(policy.model)
         for start in range(0, len(prompts), sampling.chunk_size):
             chunk = by_length[start : start + sampling.chunk_size]
             drawn, recorded = _decode(

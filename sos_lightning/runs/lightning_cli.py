@@ -17,6 +17,7 @@ from sos_lightning.training.module import PolicyModule
 from sos_lightning.training.monitor import Monitor, check_monitored
 
 TRAINER_DEFAULTS = {
+    "accelerator": "cpu",
     "devices": 1,
     "num_sanity_val_steps": -1,  # a whole validation before the first round: the curves' start
     "use_distributed_sampler": False,

@@ -82,8 +82,12 @@ def log_settings(
             logger.save()
 
 
-def read_metrics(folder: Path) -> list[dict[str, float]]:
-    return [json.loads(line) for line in (folder / METRICS).read_text().splitlines()]
+def read_metrics(folder: Path) -> dict[int, dict[str, float]]:
+    """By step. A callback that logs on its own schedule can add a second line to a step."""
+    by_step: dict[int, dict[str, float]] = {}
+    for row in map(json.loads, (folder / METRICS).read_text().splitlines()):
+        by_step.setdefault(row["step"], {}).update(row)
+    return by_step
 
 
 def _log_files(folder: Path) -> list[Path]:

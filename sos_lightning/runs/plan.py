@@ -1,9 +1,10 @@
 """From the command line of a `fit`, `validate` or `test` to what it will do, and where."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import yaml
 
 from sos_lightning.errors import UserError, require
 from sos_lightning.files.settings import read_yaml, require_same
@@ -29,8 +30,8 @@ class Plan:
     def check_folder(self) -> bool:
         """Refuse a folder made with other settings. True if nothing is left to do in it."""
         require_unused(self.folder.path, PROVENANCE)
-        if not self.folder.config.is_file():
-            return False
+        if not (self.folder.finished or self.folder.best.is_file() or self.folder.last.is_file()):
+            return False  # it failed or was stopped before it had anything to lose
         # Parsing it again fills in the settings that were added after it was saved.
         old = ConfigCLI(
             self.command, ["--config", _as_config(read_yaml(self.folder.config))]
@@ -43,7 +44,9 @@ class Plan:
             saved.without(self.settings, changeable),
             self.folder.path,
         )
-        return self.folder.finished and saved.only(old, LENGTH) == saved.only(self.settings, LENGTH)
+        same_length = saved.only(old, LENGTH) == saved.only(self.settings, LENGTH)
+        # Measuring is repeated, since the model behind the same path may have changed.
+        return self.command == "fit" and self.folder.finished and same_length
 
 
 def make_plan(command: str, arguments: Sequence[str]) -> Plan:
@@ -93,7 +96,8 @@ def _place(
         )
 
     settings = saved.with_values(settings, {"ckpt_path": checkpoint and str(checkpoint)})
-    if command == "fit" and root is not None:
+    # Measuring into a training run's folder gets a folder inside it.
+    if root is not None and (command == "fit" or not RunFolder(Path(root)).last.parent.is_dir()):
         folder = RunFolder(Path(root))
     else:
         name = _name(configs[-1]) if configs and command == "fit" else command
@@ -137,8 +141,7 @@ def _line(layers: list[str], flags: list[str]) -> list[str]:
 
 
 def _as_config(settings: Settings) -> str:
-    """Saved settings are resolved already, so nothing in them is an interpolation."""
-    return json.dumps(settings).replace("${", "\\\\${")
+    return yaml.safe_dump(settings, default_flow_style=True, sort_keys=False)
 
 
 def _config_layer(name: str) -> str:

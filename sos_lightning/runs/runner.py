@@ -4,10 +4,11 @@ import shlex
 import shutil
 import time
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from sos_lightning.errors import UserError
+from sos_lightning.errors import UserError, require
 from sos_lightning.files.atomic import atomic_folder, read_json, recover_folder, write_json
 from sos_lightning.files.lock import locked
 from sos_lightning.files.settings import require_same
@@ -82,6 +83,16 @@ def _finished(stages: Sequence[Stage], out: Path) -> dict[str, Any]:
     require_same({"stages": list(records)}, {"stages": order[: len(records)]}, out)
 
     present = [(output := stage.output(out)) is None or output.exists() for stage in stages]
+    trained = [
+        (stage.name, kept)
+        for stage, kept in zip(stages, present, strict=True)
+        if stage.command == "fit"
+    ]
+    for (earlier, has_earlier), (later, has_later) in pairwise(trained):
+        require(
+            has_earlier or not has_later,
+            f"{out} has lost stage {earlier}, on which {later} may rest: delete that one too",
+        )
     finished = {}
     for index, stage in enumerate(stages[: len(records)]):
         # Once a stage's output and all later ones are deleted, its settings are free again.

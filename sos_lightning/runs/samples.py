@@ -24,11 +24,18 @@ class SampleWriter(Callback):
         self.samples: list[tuple[int, dict[str, Any]]] = []
 
     def on_validation_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, episodes: Any, batch: Questions, *_: Any
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Questions,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
         tokenizer = cast(PolicyModule, pl_module).policy.tokenizer
         for row, place in enumerate(batch.places):
             if place < SHOWN or trainer.state.fn != TrainerFn.FITTING:
+                episodes = outputs["episodes"]
                 sample = {
                     "prompt": tokenizer.decode(episodes.prompts[row], skip_special_tokens=True),
                     "response": episodes.texts[row],

@@ -22,6 +22,7 @@ from sos_lightning.runs.logs import JsonLinesLogger, log_settings, read_metrics,
 from sos_lightning.runs.plan import Plan
 from sos_lightning.runs.results import read_results, write_results
 from sos_lightning.runs.samples import SampleWriter
+from sos_lightning.runs.settings import LENGTH, only
 from sos_lightning.training import AtomicCheckpointIO
 from sos_lightning.training.progress import Progress
 from sos_lightning.training.trainer_settings import check_trainer
@@ -83,7 +84,10 @@ def _fit(plan: Plan, trainer: Trainer) -> dict[str, Any]:
     start = folder.last if resumes else plan.given_checkpoint
     stored = read_checkpoint(start) if start else {}
     if start and (plan.may_extend or not resumes):
-        _require_room(trainer, stored, start, exact_is_fine=plan.may_extend)
+        lengths = [
+            only(of, LENGTH) for of in (stored.get("run", {}).get("settings", {}), plan.settings)
+        ]
+        _require_room(trainer, stored, start, exact_is_fine=resumes and lengths[0] == lengths[1])
     if trainer.is_global_zero:
         rewind_logs(folder.path, stored.get("run", {}).get("logs", {}) if resumes else {})
     del stored
@@ -94,14 +98,20 @@ def _fit(plan: Plan, trainer: Trainer) -> dict[str, Any]:
 
     best = folder.best if checkpointer.best_step is not None else folder.last
     export(best, folder.model, plan.cli.model.spec.trust_remote_code)
-    by_step = {row["step"]: row for row in read_metrics(folder.path)}
+    by_step = read_metrics(folder.path)
     log_settings(trainer.loggers, plan.settings, by_step.get(checkpointer.best_step, {}))
-    return {
+    results = {
         "steps": trainer.global_step,
         "first": by_step.get(0),
         "best": by_step.get(checkpointer.best_step),
         "last": by_step.get(trainer.global_step),
     }
+    before = by_step.get(0, {}).get(checkpointer.monitor)
+    if before is not None and checkpointer.gain(before) > 1e-6:
+        print(
+            f"No trained model reached the starting one's {checkpointer.monitor}.", file=sys.stderr
+        )
+    return results
 
 
 def _require_room(
@@ -121,7 +131,9 @@ def _measure(plan: Plan, trainer: Trainer) -> dict[str, Any]:
     if trainer.is_global_zero:
         rewind_logs(plan.folder.path, {})
     measure(_module(plan, start), datamodule=plan.cli.datamodule, ckpt_path=start, verbose=False)
-    return {"metrics": read_metrics(plan.folder.path)[-1]} if trainer.is_global_zero else {}
+    return (
+        {"metrics": read_metrics(plan.folder.path).popitem()[1]} if trainer.is_global_zero else {}
+    )
 
 
 def _module(plan: Plan, checkpoint: Path | None) -> Any:

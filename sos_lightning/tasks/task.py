@@ -40,6 +40,9 @@ class Task(ABC):
     metrics: tuple[str, ...] = ()
     """The keys of `Scores.metrics`. They are logged as `val/<name>` and can be monitored."""
 
+    has_reward: bool = True
+    """False if every score is 0, which is enough for supervised training only."""
+
     stop_strings: tuple[str, ...] = ()
     """Text that ends a response, as the end token does."""
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
-from torchmetrics import MeanMetric
+from torchmetrics import MeanMetric, Metric
 
 
 class Means:
@@ -12,9 +12,9 @@ class Means:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.metrics: dict[str, MeanMetric] = {}
+        self.metrics: dict[str, Metric] = {}
 
-    def add(self, values: Mapping[str, Tensor | Sequence[float]]) -> None:
+    def add(self, values: Mapping[str, Tensor | Sequence[float] | float]) -> None:
         """Each element of each entry counts once."""
         for name, value in values.items():
             if name not in self.metrics:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning import LightningModule
@@ -115,7 +115,7 @@ class PolicyModule(LightningModule):
         return int(self.trainer.estimated_stepping_batches)
 
     @contextmanager
-    def optimizer_step(self, mask: Tensor) -> Iterator[Callable[[Tensor], None]]:
+    def one_step(self, mask: Tensor) -> Iterator[Callable[[Tensor], None]]:
         """One step on a mean over tokens. `mask` is True on this rank's tokens.
 
         The block passes sums of token losses to the function that it gets. Each is divided by the
@@ -130,11 +130,14 @@ class PolicyModule(LightningModule):
                 self.manual_backward(loss_sum / tokens)
 
         strategy = self.trainer.strategy
-        parallel = isinstance(strategy, ParallelStrategy)
-        with strategy.block_backward_sync() if parallel else nullcontext():
+        with (
+            strategy.block_backward_sync()
+            if isinstance(strategy, ParallelStrategy)
+            else nullcontext()
+        ):
             yield backward
         with self._full_precision():
-            self._apply_gradient(ranks.total(sum(losses)))
+            self._apply_gradient(ranks.total(torch.stack(losses).sum()))
         self.round_tokens += tokens
 
     def _full_precision(self) -> torch.autocast:
@@ -149,7 +152,7 @@ class PolicyModule(LightningModule):
             f"the loss or its gradient is not finite at step {self.global_step + 1}; "
             "the weights and the last checkpoint are as they were before it",
         )
-        optimizer = self.optimizers()
+        optimizer = cast(torch.optim.Optimizer, self.optimizers())
         factor = self.schedule(self.global_step, self.total_steps)
         for group in optimizer.param_groups:
             group["lr"] = group["peak_lr"] * factor
@@ -200,13 +203,13 @@ class PolicyModule(LightningModule):
             {name.removeprefix("val/"): [] for name in self.validation_metrics()}
         )
 
-    def validation_step(self, batch: Questions, batch_idx: int) -> Episodes | None:
+    def validation_step(self, batch: Questions, batch_idx: int) -> dict[str, Episodes]:
         if not batch.rows:
-            return None
+            return {}
         seeds = [seed_for(Stream.VALIDATION, place) for place in batch.places]
         episodes = play(self.policy, self.task, batch.rows, self.validation_sampling, seeds)
         self.evaluation_means.add(episodes.measures() | self.measure(batch, episodes))
-        return episodes
+        return {"episodes": episodes}
 
     def measure(self, batch: Questions, episodes: Episodes) -> dict[str, Any]:
         """Values for the further names in `validation_metrics`."""
@@ -232,7 +235,7 @@ class PolicyModule(LightningModule):
         )
         checkpoint["format_version"] = FORMAT_VERSIONS["checkpoint"]
         checkpoint["policy"] = self.description
-        checkpoint["rounds"] = self.trainer.fit_loop.epoch_progress.total.started
+        checkpoint["rounds"] = self.trainer.fit_loop.epoch_progress.total.ready
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Go on at the start of the next round.
@@ -246,3 +249,4 @@ class PolicyModule(LightningModule):
         loop.epoch_progress.increment_by(checkpoint["rounds"])
         steps = loop.epoch_loop.manual_optimization.optim_step_progress
         steps.increment_by(checkpoint["global_step"])
+        loop.epoch_loop._batches_that_stepped = checkpoint["global_step"]  # other callbacks' axis

@@ -23,11 +23,16 @@ class Monitor:
     def check(self, module: LightningModule) -> None:
         check_monitored(self.monitor, self, module)
 
+    def gain(self, value: float) -> float:
+        """How much better `value` is than the best so far."""
+        if self.best is None:
+            return math.inf
+        return value - self.best if self.mode == "max" else self.best - value
+
     def improved(self, trainer: Trainer, by: float = 0.0, or_tied: bool = False) -> bool:
         """Whether the latest validation beat the best by more than `by`. If so, it is the best."""
         value = trainer.callback_metrics[self.monitor].item()
-        sign = 1 if self.mode == "max" else -1
-        gain = math.inf if self.best is None else sign * (value - self.best)
+        gain = self.gain(value)
         if improved := gain > by or (or_tied and gain == by):
             self.best = value
         return improved

@@ -53,7 +53,7 @@ class Progress(ProgressBar):
             tqdm.write("  ".join([f"step {trainer.global_step}/{steps}", *shown]), sys.stderr)
         self.validated = False
 
-    def on_train_end(self, *args: Any) -> None:
+    def on_train_end(self, *args: Any, **kwargs: Any) -> None:
         self.bar.close()
 
     on_exception = on_train_end

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from lightning.pytorch.trainer.states import TrainerFn
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
@@ -77,6 +78,9 @@ class RLModule(PolicyModule):
     ) -> None:
         super().__init__(**kwargs)
         require(sampling.temperature > 0, "sampling.temperature must be above 0: RL has to explore")
+        require(
+            self.task.has_reward, f"RL needs a reward: set one on the {type(self.task).__name__}"
+        )
         require(value_head_lr_factor > 0, "value_head_lr_factor must be above 0")
         self.lr_factors = {"value_head": value_head_lr_factor}
         self.loss = loss or APA()
@@ -101,7 +105,7 @@ class RLModule(PolicyModule):
         if self.whiten:
             advantages = standardize(advantages, ranks.total(moments(advantages[mask])))
 
-        with self.optimizer_step(mask) as backward:
+        with self.one_step(mask) as backward:
             for rows in micro_batches(batch.prompts, batch.responses, self.micro_batch_tokens):
                 part = batch.select(rows)
                 cut = (rows, slice(part.mask.shape[1]))
@@ -184,9 +188,17 @@ class RLModule(PolicyModule):
                 self.reference = Reference(self.policy.model, self.reference_device)
 
     def validation_metrics(self) -> list[str]:
-        return [*super().validation_metrics(), "val/kl_to_initial"]
+        return super().validation_metrics() + (["val/kl_to_initial"] if self.has_history else [])
+
+    @property
+    def has_history(self) -> bool:
+        """False when a model is only being measured, with no checkpoint to say where it began."""
+        trainer = self._trainer
+        return trainer is None or trainer.state.fn == TrainerFn.FITTING or bool(trainer.ckpt_path)
 
     def measure(self, batch: Questions, episodes: Episodes) -> dict[str, Any]:
+        if not self.has_history:
+            return {}
         count = sum(place < KL_ROWS for place in batch.places)
         prompts, responses = episodes.prompts[:count], episodes.samples.responses[:count]
         divergences = []

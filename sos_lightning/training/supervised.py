@@ -23,7 +23,7 @@ class SupervisedModule(PolicyModule):
     """Pretrains a new model, or fine-tunes a loaded one."""
 
     def training_step(self, batch: Demonstrations) -> None:
-        with self.optimizer_step(length_mask(batch.responses, self.device)) as backward:
+        with self.one_step(length_mask(batch.responses, self.device)) as backward:
             for losses in self.token_losses(batch):
                 backward(losses.sum())
 

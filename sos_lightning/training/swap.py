@@ -48,6 +48,10 @@ class ReferenceSwap(Monitor, Callback):
             cast(RLModule, pl_module).swap_reference()
             self.best, self.waited = None, 0
 
+    @property
+    def state_key(self) -> str:
+        return self._generate_state_key(monitor=self.monitor, mode=self.mode)
+
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.best, "waited": self.waited}
 

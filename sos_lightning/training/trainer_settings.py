@@ -9,7 +9,7 @@ from sos_lightning.errors import require
 
 def check_trainer(trainer: Trainer) -> None:
     require(
-        not any(isinstance(callback, Timer) for callback in trainer.callbacks),
+        not any(isinstance(callback, Timer) for callback in vars(trainer)["callbacks"]),
         "trainer.max_time makes a run unrepeatable: set trainer.max_steps or trainer.max_epochs",
     )
     require(
@@ -31,7 +31,13 @@ def check_trainer(trainer: Trainer) -> None:
         trainer.precision in ("32-true", "bf16-mixed"),
         f"trainer.precision must be 32-true or bf16-mixed, got {trainer.precision}",
     )
+    strategy = trainer.strategy
     require(
-        type(trainer.strategy) in (SingleDeviceStrategy, DDPStrategy),
-        f"the strategy must be one device or ddp, got {type(trainer.strategy).__name__}",
+        type(strategy) is SingleDeviceStrategy
+        or (type(strategy) is DDPStrategy and strategy._start_method == "popen"),
+        "trainer.strategy must be one device or `ddp`: not spawned, forked or sharded",
+    )
+    require(
+        not vars(trainer)["fast_dev_run"],
+        "for a short run, set trainer.max_steps, not fast_dev_run",
     )

@@ -136,3 +136,20 @@ def test_a_model_that_rescales_its_logits_in_an_unknown_way_is_refused(monkeypat
     )
     with pytest.raises(UserError, match="changes its logits"):
         toys.policy()
+
+
+def test_rows_are_not_shared_under_an_attention_that_takes_no_mask():
+    from transformers import AttentionInterface
+    from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+    AttentionInterface.register("unmasked", sdpa_attention_forward)  # causal, like flash attention
+    masked, unmasked = (toys.policy("llama", attention=name) for name in ("sdpa", "unmasked"))
+    assert_close(*(x.read(PROMPTS, RESPONSES).logprobs() for x in (masked, unmasked)))
+
+
+def test_dropout_that_is_read_from_the_config_is_disabled_too(monkeypatch):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    monkeypatch.setitem(toys.CONFIGS, "falcon", sizes | {"hidden_dropout": 0.5})
+    policy = toys.policy("falcon").train()
+    policy.disable_dropout()
+    assert_close(*(policy.read(PROMPTS, RESPONSES).logprobs() for _ in range(2)))

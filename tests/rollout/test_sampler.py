@@ -135,3 +135,10 @@ def test_a_task_that_scores_wrongly_is_named(scores, cause):
     task.score = lambda *_: scores
     with pytest.raises(UserError, match=cause):
         play(toys.policy(), task, task.rows("", "train")[:2], Sampling(), [0, 1])
+
+
+def test_an_architecture_that_decodes_differently_than_it_reads_is_refused(monkeypatch):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "context_length": toys.CONTEXT}
+    monkeypatch.setitem(toys.CONFIGS, "rwkv", sizes)
+    with pytest.raises(UserError, match="RwkvForCausalLM is not supported"):
+        sample(toys.policy("rwkv"), PROMPTS, Sampling(), SEEDS)

@@ -65,6 +65,18 @@ def test_a_partly_frozen_run_resumes_exactly_after_a_swap(mode):
     assert_close(whole["state_dict"], parts["state_dict"], atol=0, rtol=0)
 
 
+def test_adapters_on_bfloat16_weights_are_merged_without_rounding():
+    module = toys.rl_module(toys.spec("llama", dtype="bfloat16", lora={"r": 2}), lr=1e-4)
+    toys.fit(module).save_checkpoint("run.ckpt")
+    toys.command("export", "run.ckpt", "--out", "model")
+    trained, merged = (
+        x.model.model.layers[0].self_attn.v_proj for x in (module.policy, load_policy("model"))
+    )
+    update = merged.weight - trained.base_layer.weight.float()
+    assert update.any()
+    assert_close(update, trained.get_delta_weight("default"), atol=1e-7, rtol=0)
+
+
 def test_an_export_replaces_only_an_export(finished):
     Path("notes").mkdir()
     Path("notes/todo.txt").write_text("keep")

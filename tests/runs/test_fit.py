@@ -102,6 +102,9 @@ def test_the_exported_model_is_the_best_by_validation_and_the_last_step_is_valid
         ("--trainer.gradient_clip_val=1", "max_grad_norm"),
         ("--trainer.val_check_interval=2", "check_val_every_n_epoch"),
         ("--trainer.accelerator=abacus", "abacus"),
+        ("--trainer.strategy=ddp_spawn", "not spawned"),
+        ("--trainer.fast_dev_run=true", "fast_dev_run"),
+        ("--model.policy.lora.modules_to_save=[lm_head]", "modules_to_save"),
         ("--config=nothing", "no config file nothing"),
         ("--ckpt_path=last", "no checkpoint at last"),
     ],
@@ -170,6 +173,7 @@ def test_a_flag_given_with_a_checkpoint_takes_effect(copy):
         ("fit --model.whiten=false", "whiten was True and is now False"),
         ("fit --trainer.max_epochs=3", "has done 8 already"),
         ("fit --trainer.max_epochs=9 --model.task.count=41 --trainer.default_root_dir=new", "rows"),
+        ("fit --trainer.max_steps=40", "max_epochs is 8"),
         ("validate --model.critic=network", "critic is 'head'"),
         ("validate --model.policy.config.n_layer=1", "n_layer is 2"),
     ],
@@ -275,3 +279,47 @@ def test_null_can_be_given_on_the_command_line(key):
     assert [(name.rpartition(".")[2], value) for name, value in changes.items()] == [
         (key.rpartition(".")[2], None)
     ]
+
+
+def test_a_run_that_failed_before_its_first_checkpoint_does_not_block_its_fix():
+    line = [
+        "fit",
+        "--config",
+        toys.write_config(Path("toy.yaml")),
+        "--trainer.default_root_dir=run",
+    ]
+    with pytest.raises(UserError, match="not finite"):
+        toys.command(*line, "--model.optimizer.lr=1e30")
+    assert toys.command(*line, "--trainer.max_epochs=1")["steps"] == 4
+    assert [row["step"] for row in toys.metrics(Path("run"))] == [0, 4]
+
+
+def test_odd_settings_and_callbacks_that_log_survive_a_resume():
+    odd = ["--model.max_grad_norm=.inf", "--data.source=\N{GRINNING FACE}"]
+    logs = ["--trainer.callbacks+=LearningRateMonitor", "--trainer.log_every_n_steps=1"]
+    line = ["fit", "--config", toys.write_config(Path("toy.yaml")), *odd, *logs]
+    toys.command(*line, "--trainer.max_epochs=1", "--trainer.default_root_dir=run")
+    results = toys.command("fit", "--ckpt_path=run/checkpoints/last.ckpt", "--trainer.max_epochs=2")
+    assert "val/reward" in results["best"]
+    steps = [row["step"] for row in toys.metrics(Path("run"))]
+    assert steps == sorted(steps)
+    assert set(steps) == set(range(9))
+
+
+def test_a_text_task_without_a_reward_trains_supervised_only(finished):
+    rows = [
+        {"prompt": " ".join(f"{n:b}".replace("0", "b").replace("1", "c")), "answer": "a"}
+        for n in range(99)
+    ]
+    Path("pairs.json").write_text(json.dumps(rows))
+    task = ["--model.task=sos_lightning.tasks.text.TextTask", "--model.task.response_column=answer"]
+    flags = [
+        *task,
+        "--data.source=pairs.json",
+        f"--model.policy.tokenizer={finished() / 'model'}",
+        "--trainer.max_epochs=3",
+    ]
+    results = toys.command("fit", "--config", finished("supervised") / "config.yaml", *flags)
+    assert results["last"]["val/loss"] < results["first"]["val/loss"]
+    with pytest.raises(UserError, match="RL needs a reward"):
+        toys.command("fit", "--config", finished() / "config.yaml", *flags)

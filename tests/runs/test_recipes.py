@@ -158,6 +158,8 @@ def test_a_sweep_runs_each_value_and_can_grow(capsys):
         "seed=1",
         "seed=2",
     ]
+    assert Path("sweep/seed=2/after/samples.jsonl").is_file()
+    assert "test/kl_to_initial" not in runs[0]["stages"]["after"]["metrics"]  # it has no history
     assert "3 seeds" in Path("sweep/report.html").read_text()
 
 
@@ -231,3 +233,9 @@ def test_a_reward_that_fails_mid_run_is_named_and_leaves_a_good_checkpoint(finis
             *[*reward, *sizes, "--trainer.default_root_dir=run"],
         )
     assert toys.checkpoint(Path("run"))["global_step"] == 1
+
+
+def test_a_stage_is_not_trained_again_underneath_a_later_one(copy):
+    shutil.rmtree(copy / "pretrain")
+    with pytest.raises(UserError, match="lost stage pretrain, on which apa"):
+        toys.command("run", "smoke", "--out", copy)

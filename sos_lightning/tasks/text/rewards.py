@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import inspect
 import math
-import os
 import pkgutil
 import re
 import reprlib
-import sys
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -16,6 +14,7 @@ from functools import cached_property
 from typing import Any
 
 from sos_lightning.errors import UserError, require
+from sos_lightning.files.imports import search_working_folder
 from sos_lightning.tasks.task import Row, Scores
 
 _LARGEST_FLOAT32 = 3.4e38  # a larger score would be infinite as a tensor
@@ -109,9 +108,7 @@ class FunctionReward(Reward):
 
     @cached_property
     def _function(self) -> Callable[..., Any]:
-        # `python -m` searches the working folder, but an installed command does not.
-        if os.getcwd() not in sys.path:
-            sys.path.append(os.getcwd())
+        search_working_folder()
         try:
             # With a colon, a module that fails to import is not reported as a missing attribute.
             function = pkgutil.resolve_name(

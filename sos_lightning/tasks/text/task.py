@@ -81,6 +81,7 @@ class TextTask(Task):
         except LookupError:
             raise UserError(f"unknown encoding {encoding!r}") from None
         self.reward = reward
+        self.has_reward = reward is not None
         self.columns = (column_name(column),) if column else _USUAL_COLUMNS
         self.response_column = column_name(response_column) if response_column else None
         self.subset = subset
@@ -145,7 +146,7 @@ class TextTask(Task):
 
     def score(self, rows: Sequence[Row], responses: Sequence[str], ended: Sequence[bool]) -> Scores:
         if self.reward is None:
-            raise UserError("TextTask has nothing to score responses with: set its reward")
+            return Scores([0.0] * len(rows))
         scores = self.reward([row["prompt"] for row in rows], responses, rows)
         values = [
             value if has_end else value - self.missing_end_penalty
