@@ -26,6 +26,7 @@ model:
       class_path: sos_lightning.training.Muon
       init_args: {lr: 1.0e-3, embedding_lr: 3.0e-4, other_lr: 1.0e-4, momentum: 0.9}
     schedule: {warmup: 0.02, decay: 0.3}
+    micro_batch_tokens: 8192
     validation_sampling: {temperature: 0.0, chunk_size: 500}
 data:
   class_path: sos_lightning.training.RolloutDataModule

@@ -37,4 +37,5 @@ stages:
     command: evaluate
     model: ${out}/apa/model
     problems: ${out}/data
+    against: ${out}/before.jsonl
     out: ${out}/after.jsonl

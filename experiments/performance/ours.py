@@ -103,7 +103,7 @@ def ppo(
     given: dict[str, Any],
     kind: str,
     critic: CriticKind,
-    micro_batch_tokens: int = 4096,
+    micro_batch_tokens: int = 8192,
     **sizes: int,
 ) -> dict[str, float]:
     size, inputs = replace(work.ROUNDS[kind], **sizes), given[kind]

@@ -1,4 +1,4 @@
-"""Linear layers through oneDNN, where that is faster. The arithmetic stays fp32.
+"""Large linear layers through oneDNN, where that is faster. The arithmetic stays fp32.
 
 torch multiplies fp32 matrices with MKL, which uses half the vector width on AMD's AVX-512
 processors. oneDNN also ships with torch, and uses all of it. Everywhere else nothing changes.
@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.grad import conv2d_weight
 from transformers.pytorch_utils import Conv1D
 
-SMALLEST_PRODUCT = 2**22  # multiply-adds below which the call costs more than it saves
+# With less than these, compiling and calling a kernel costs more than it saves.
+FEWEST_WEIGHTS = 2**18
+FEWEST_ROWS = 8
 
 
 def onednn_is_faster() -> bool:
@@ -48,15 +49,16 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """As `torch.nn.functional.linear`."""
     count = inputs.numel() // weight.shape[1]
     if (
-        count * weight.numel() < SMALLEST_PRODUCT
+        weight.numel() < FEWEST_WEIGHTS
+        or count < FEWEST_ROWS
         or not inputs.is_cpu
         or weight.dtype != torch.float32
         or torch.is_autocast_enabled("cpu")
     ):
         return nn.functional.linear(inputs, weight, bias)
-    # oneDNN compiles a kernel for each shape, so row counts are rounded up, by 1/16 at most.
+    # oneDNN compiles a kernel for each shape, so row counts are rounded up, by 1/8 at most.
     rows = inputs.reshape(count, -1)
-    if spare := -count % (1 << max(count.bit_length() - 5, 3)):
+    if spare := -count % (1 << max(count.bit_length() - 4, 3)):
         rows = nn.functional.pad(rows, (0, 0, 0, spare))
     outputs = (_Product.apply if torch.is_grad_enabled() else _product)(rows, weight, bias)
     return (outputs[:count] if spare else outputs).view(*inputs.shape[:-1], -1)
@@ -78,20 +80,6 @@ class _Product(torch.autograd.Function):
         for_rows, for_weight, for_bias = context.needs_input_grad
         return (
             _product(gradient, weight.T) if for_rows else None,
-            _weight_gradient(gradient, rows) if for_weight else None,
+            _product(gradient.T, rows.T) if for_weight else None,
             gradient.sum(dim=0) if for_bias else None,
         )
-
-
-def _weight_gradient(gradient: Tensor, rows: Tensor) -> Tensor:
-    """gradient.T @ rows."""
-    if len(rows) < gradient.shape[1]:
-        return _product(gradient.T, rows.T)
-
-    # With many rows, transposing costs as much as multiplying. A 1x1 convolution needs neither
-    # matrix transposed. Its dilation has no effect but to make torch choose oneDNN.
-    def image(matrix: Tensor) -> Tensor:
-        return matrix.contiguous()[None, :, None].permute(0, 3, 1, 2)
-
-    shape = (gradient.shape[1], rows.shape[1], 1, 1)
-    return conv2d_weight(image(rows), shape, image(gradient), dilation=2)[:, :, 0, 0]

@@ -1,11 +1,12 @@
 """Lay sequences out for one forward pass. The next-token shift happens here and nowhere else."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 Tokens = Sequence[int]
 
@@ -90,3 +91,17 @@ def micro_batches(
         groups[-1].append(index)
         room -= lengths[index]
     return groups
+
+
+def in_micro_batches(
+    function: Callable[[list[Tokens], list[Tokens]], Tensor],
+    prompts: Sequence[Tokens],
+    responses: Sequence[Tokens],
+    tokens: int,
+) -> Tensor:
+    """The [batch, response] result of `function(prompts, responses)`, from a group at a time."""
+    rows: dict[int, Tensor] = {}
+    for group in micro_batches(prompts, responses, tokens):
+        part = function([prompts[row] for row in group], [responses[row] for row in group])
+        rows.update(zip(group, part, strict=True))
+    return pad_sequence([rows[row] for row in sorted(rows)], batch_first=True)

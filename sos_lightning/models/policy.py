@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from sos_lightning.models.critic import Critic
+from sos_lightning.models.fused import FusedQwen3, can_fuse
 from sos_lightning.models.output_layer import entropy, in_chunks, log_distribution
 from sos_lightning.models.packing import Packed, Tokens, pack
 
@@ -62,9 +63,13 @@ def read(model: PreTrainedModel, prompts: Sequence[Tokens], responses: Sequence[
     return Reading(model, packed, _response_states(model.base_model, packed))
 
 
-def _response_states(network: nn.Module, packed: Packed) -> Tensor:
-    output = network(input_ids=packed.input_ids, position_ids=packed.position_ids, use_cache=False)
-    return output.last_hidden_state.flatten(0, 1).index_select(0, packed.sources)
+def _response_states(network: PreTrainedModel, packed: Packed) -> Tensor:
+    ids, positions = packed.input_ids, packed.position_ids
+    if can_fuse(network):
+        hidden = FusedQwen3(network)(ids, positions)
+    else:
+        hidden = network(input_ids=ids, position_ids=positions, use_cache=False).last_hidden_state
+    return hidden.flatten(0, 1).index_select(0, packed.sources)
 
 
 class Policy(nn.Module):
@@ -107,6 +112,12 @@ class Policy(nn.Module):
         if self.critic.network is not None:
             hidden = _response_states(self.critic.network, reading.packed)
         return reading.packed.spread(self.critic(hidden))
+
+    def separate_values(self, prompts: Sequence[Tokens], responses: Sequence[Tokens]) -> Tensor:
+        """As `values`, from a separate value network alone."""
+        assert self.critic is not None
+        reading = read(self.critic.network, prompts, responses)
+        return reading.packed.spread(self.critic(reading.hidden))
 
     def disable_dropout(self) -> None:
         """RL compares log-probabilities between passes, so no pass may be noisy.

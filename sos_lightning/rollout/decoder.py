@@ -8,6 +8,7 @@ from transformers import Cache, DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer
 
 from sos_lightning.errors import require
+from sos_lightning.models.fused import FusedQwen3, can_fuse
 from sos_lightning.models.policy import PLAIN_ATTENTION, read
 from sos_lightning.models.storage import loading
 
@@ -41,7 +42,7 @@ class PreallocatedLayer(DynamicLayer):
 
     def shrink(self, holes: Tensor, fillers: Tensor, rows: int, padding: int) -> None:
         """Move rows `fillers` into `holes`, keep the first `rows`, and forget left `padding`."""
-        for buffer in self.buffers:
+        for buffer in self.buffers if len(holes) else ():
             filled = buffer[:, :, : self.length]
             filled.index_copy_(0, holes, filled.index_select(0, fillers))
         self.buffers = [buffer[:rows, :, padding:] for buffer in self.buffers]
@@ -66,6 +67,7 @@ class Decoder:
         self.cache: Cache = own
         if self.preallocated:
             self.cache = Cache(layers=[PreallocatedLayer(capacity) for _ in own.layers])
+        self.fused = FusedQwen3(network) if can_fuse(network) else None
         config = network.config
         self.takes_full_mask = (
             self.preallocated
@@ -76,12 +78,15 @@ class Decoder:
     def __call__(self, tokens: Tensor) -> Tensor:
         """Feed [batch, new] tokens, and return the last one's hidden state [batch, width]."""
         start, self.seen = self.seen, self.seen + tokens.shape[1]
+        positions = self.positions[:, start : self.seen].clamp(min=0)
+        if self.fused:
+            return self.fused(tokens, positions, self.cache)[:, -1]
         mask = self.positions[:, : self.seen] >= 0 if any(self.padding) else None
         if mask is not None and start > 0 and self.takes_full_mask:
             mask = mask[:, None, None]  # transformers would wait for the device to inspect it
         output = self.network(
             input_ids=tokens,
-            position_ids=self.positions[:, start : self.seen].clamp(min=0),
+            position_ids=positions,
             attention_mask=mask,
             cache=self.cache,
             use_cache=True,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sos_lightning.models.packing import length_mask, micro_batches
+from sos_lightning.models.packing import in_micro_batches, length_mask
 from sos_lightning.models.reference import Reference
 from sos_lightning.rollout.episodes import Episodes
 
@@ -30,13 +30,12 @@ class Experience:
         """Add the reference's view of the episodes, reading `tokens` at a time."""
         prompts, samples = episodes.prompts, episodes.samples
         device = samples.logprobs.device
-        reference_logprobs = torch.zeros_like(samples.logprobs)
-        for group in micro_batches(prompts, samples.responses, tokens):
-            reading = reference.read(
-                [prompts[index] for index in group], [samples.responses[index] for index in group]
-            )
-            logprobs = reading.logprobs(temperature)
-            reference_logprobs[group, : logprobs.shape[1]] = logprobs.to(device)
+        reference_logprobs = in_micro_batches(
+            lambda *part: reference.read(*part).logprobs(temperature),
+            prompts,
+            samples.responses,
+            tokens,
+        )
         return cls(
             prompts=prompts,
             responses=samples.responses,
@@ -44,7 +43,7 @@ class Experience:
             mask=length_mask(samples.responses, device),
             old_logprobs=samples.logprobs,
             old_values=samples.values,
-            reference_logprobs=reference_logprobs,
+            reference_logprobs=reference_logprobs.to(device),
         )
 
     def select(self, rows: Sequence[int]) -> "Experience":

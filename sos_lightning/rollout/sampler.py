@@ -11,12 +11,13 @@ from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from sos_lightning.errors import require
 from sos_lightning.models.output_layer import log_distribution
-from sos_lightning.models.packing import Tokens
+from sos_lightning.models.packing import Tokens, in_micro_batches
 from sos_lightning.models.policy import Policy
 from sos_lightning.rollout.decoder import Decoder, check_decoding
 from sos_lightning.rollout.stopping import StopRule
 
 Seed = int | Sequence[int]
+READ_TOKENS = 2048
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,11 @@ def sample(
             records[:, chunk, : recorded.shape[2]] = recorded
             for index, response in zip(chunk, drawn, strict=True):
                 responses[index] = response
+        # A separate value network is faster over whole responses than a step at a time.
+        if policy.critic and policy.critic.network:
+            records[1, :, : max(map(len, responses))] = in_micro_batches(
+                policy.separate_values, prompts, responses, READ_TOKENS
+            )
     require(records.isfinite().all(), "the model's output is not finite")
     records = records[:, :, : max(map(len, responses))].clone()
     return Samples(responses, [stop(response) for response in responses], *records)
@@ -119,7 +125,8 @@ def _decode(
     """Responses, and their log-probabilities, values and entropies as [3, batch, steps]."""
     device, steps = policy.model.device, max(limits)
     lengths = [len(prompt) for prompt in prompts]
-    decoders = [Decoder(network.base_model, lengths, steps) for network in policy.networks()]
+    decoder = Decoder(policy.model.base_model, lengths, steps)
+    head = policy.critic if policy.critic and policy.critic.network is None else None
     width = max(lengths)
     tokens = torch.tensor([[0] * (width - len(p)) + list(p) for p in prompts], device=device)
     noise = np.stack([1 - np.random.default_rng(seed).random(steps, np.float32) for seed in seeds])
@@ -130,12 +137,12 @@ def _decode(
     rows = torch.tensor(active, device=device)
 
     for step in range(steps):
-        states = [decoder(tokens) for decoder in decoders]  # the policy's, then any critic's
-        logprobs = log_distribution(policy.model, states[0], sampling.scoring_temperature)
+        hidden = decoder(tokens)
+        logprobs = log_distribution(policy.model, hidden, sampling.scoring_temperature)
         probabilities = logprobs.exp()
         tokens = _draw(logprobs, probabilities, uniforms[rows, step, None], sampling)
         chosen = logprobs.gather(1, tokens).squeeze(1)
-        values = policy.critic(states[-1]) if policy.critic else torch.zeros_like(chosen)
+        values = head(hidden) if head else torch.zeros_like(chosen)
         entropy = -(probabilities * logprobs).sum(dim=1)
         records[:, rows, step] = torch.stack([chosen, values, entropy])
 
@@ -149,8 +156,7 @@ def _decode(
             kept = _fill_holes(going)
             active = [active[row] for row in kept]
             rows, tokens = rows[kept], tokens[kept]
-            for decoder in decoders:
-                decoder.keep(kept)
+            decoder.keep(kept)
     return responses, records
 
 

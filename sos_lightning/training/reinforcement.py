@@ -26,7 +26,7 @@ from sos_lightning.algorithms.rewards import token_rewards
 from sos_lightning.algorithms.statistics import explained_variance, moments, standardize
 from sos_lightning.errors import UserError, require
 from sos_lightning.models.critic import CriticKind
-from sos_lightning.models.packing import micro_batches
+from sos_lightning.models.packing import in_micro_batches, micro_batches
 from sos_lightning.models.reference import Reference
 from sos_lightning.rollout import Episodes, Experience, Sampling, play
 from sos_lightning.rollout.sampler import Seed
@@ -197,17 +197,17 @@ class RLModule(PolicyModule):
         return trainer is None or trainer.state.fn == TrainerFn.FITTING or bool(trainer.ckpt_path)
 
     def measure(self, batch: Questions, episodes: Episodes) -> dict[str, Any]:
-        if not self.has_history:
-            return {}
         count = sum(place < KL_ROWS for place in batch.places)
-        prompts, responses = episodes.prompts[:count], episodes.samples.responses[:count]
-        divergences = []
-        for rows in micro_batches(prompts, responses, self.micro_batch_tokens):
-            part = [prompts[row] for row in rows], [responses[row] for row in rows]
-            initial = (self.initial or self.reference).read(*part)
-            per_token = self.policy.read(*part).kl(initial, self.sampling.temperature)
-            divergences += per_token.sum(dim=1).tolist()
-        return {"kl_to_initial": divergences}
+        if not (count and self.has_history):
+            return {}
+        initial, temperature = self.initial or self.reference, self.sampling.temperature
+        per_token = in_micro_batches(
+            lambda *part: self.policy.read(*part).kl(initial.read(*part), temperature),
+            episodes.prompts[:count],
+            episodes.samples.responses[:count],
+            self.micro_batch_tokens,
+        )
+        return {"kl_to_initial": per_token.sum(dim=1)}
 
     def on_fit_start(self) -> None:
         if self.sampling.top_k or self.sampling.top_p:

@@ -4,7 +4,7 @@ from torch.testing import assert_close
 from transformers.pytorch_utils import Conv1D
 
 from sos_lightning.errors import UserError
-from sos_lightning.models import kernels, output_layer
+from sos_lightning.models import fused, kernels, output_layer
 from sos_lightning.models.packing import micro_batches, pack
 from sos_lightning.models.reference import Reference
 from tests import toys
@@ -83,7 +83,7 @@ def test_no_tokens_by_vocabulary_tensor_is_kept_for_the_backward_pass(monkeypatc
     assert not kept_logits()
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "qwen3"])
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
 def test_gradient_checkpointing_changes_no_gradient(architecture):
     results = []
     for checkpointing in (False, True):
@@ -96,9 +96,9 @@ def test_gradient_checkpointing_changes_no_gradient(architecture):
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
 @pytest.mark.parametrize("make", [torch.nn.Linear, Conv1D])
-@pytest.mark.parametrize("rows", [3, 64, 201])
+@pytest.mark.parametrize("rows", [9, 64, 201])
 def test_onednn_layers_give_torchs_outputs_and_gradients(make, rows, monkeypatch):
-    monkeypatch.setattr(kernels, "SMALLEST_PRODUCT", 0)
+    monkeypatch.setattr(kernels, "FEWEST_WEIGHTS", 0)
     results = []
     for swapped in (False, True):
         torch.manual_seed(0)
@@ -153,3 +153,25 @@ def test_dropout_that_is_read_from_the_config_is_disabled_too(monkeypatch):
     policy = toys.policy("falcon").train()
     policy.disable_dropout()
     assert_close(*(policy.read(PROMPTS, RESPONSES).logprobs() for _ in range(2)))
+
+
+def test_the_fused_pass_gives_transformers_outputs_and_gradients(monkeypatch):
+    policy = toys.policy("qwen3")
+    for weight in policy.parameters():
+        if weight.ndim == 1:
+            torch.nn.init.normal_(weight, 1, 0.3)  # gains of 1 would hide a wrong fold
+    assert fused.can_fuse(policy.model.base_model)
+    ours = policy.read(PROMPTS, RESPONSES).logprobs(), gradients(policy)
+    monkeypatch.setattr(fused, "WIDEST", 0)
+    theirs = policy.read(PROMPTS, RESPONSES).logprobs(), gradients(policy)
+    assert_close(ours[0], theirs[0])
+    for mine, expected in zip(ours[1], theirs[1], strict=True):
+        assert (mine - expected).norm() <= 1e-4 * expected.norm()
+
+
+@pytest.mark.parametrize(
+    "options", [{"lora": {"r": 2}}, {"attention": "eager"}, {"dtype": "bfloat16"}]
+)
+def test_what_the_fused_pass_does_not_cover_goes_through_transformers(options):
+    assert not fused.can_fuse(toys.policy("qwen3", **options).model.base_model)
+    assert not fused.can_fuse(toys.policy("qwen3").train().model.base_model)  # it has dropout

@@ -92,7 +92,9 @@ def test_bf16_sampling_records_fp32_logprobs_close_to_a_reading():
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "gpt_neo", "llama", "qwen3"])
-def test_a_decoding_step_reads_from_the_device_once(architecture):
+def test_a_decoding_step_reads_from_the_device_once(architecture, monkeypatch):
+    monkeypatch.setattr("sos_lightning.models.fused.WIDEST", 0)  # that path is for CPUs only
+
     class Reads(torch.overrides.TorchFunctionMode):
         count = 0
 

@@ -1,0 +1,28 @@
+# The control: the demo's pretrained model, given APA's time in more pretraining on new traces.
+demo: logs/demo
+stages:
+  data:
+    command: generate
+    numbers: 3
+    count: 30000
+    seed: 1
+    out: ${out}/data
+  more:
+    command: fit
+    config: countdown3/pretrain
+    data.source: ${out}/data
+    model.policy.config: null
+    model.policy.path: ${demo}/pretrain/model
+    # The first run decayed its rates to zero, so these start again at a quarter of them.
+    model.optimizer.lr: 0.003
+    model.optimizer.embedding_lr: 0.00125
+    model.optimizer.other_lr: 0.00075
+    model.schedule.warmup: 0.05
+    trainer.max_steps: 700
+    trainer.check_val_every_n_epoch: 7
+  control:
+    command: evaluate
+    model: ${out}/more/model
+    problems: ${demo}/data
+    against: ${demo}/after.jsonl
+    out: ${out}/control.jsonl
