@@ -2,8 +2,8 @@
 # There is no reference swap: with a learned reward, it lets the policy drift into reward hacking.
 seed_everything: 0
 trainer:
-  max_epochs: 40  # rounds
-  check_val_every_n_epoch: 5
+  max_epochs: 32  # rounds
+  check_val_every_n_epoch: 4
 model:
   class_path: sos_lightning.training.RLModule
   init_args:
@@ -24,11 +24,12 @@ model:
       freeze_embeddings: true
     loss:
       class_path: sos_lightning.algorithms.APA
-      init_args: {lambda_: 0.1}
+      init_args: {lambda_: 0.05}
     value_loss: {weight: 1.0}
     advantage:
       class_path: sos_lightning.algorithms.GAE
       init_args: {gamma: 1.0, lam: 1.0}
+    value_head_lr_factor: 3
     sampling: {temperature: 1.0, max_new_tokens: 24}
     validation_sampling:
       temperature: ${model.init_args.sampling.temperature}

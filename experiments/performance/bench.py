@@ -15,7 +15,7 @@ from typing import Any
 import work
 from transformers import AutoTokenizer
 
-from sos_lightning.files.atomic import write_json
+from sos_lightning.files.atomic import read_json, write_json
 from sos_lightning.files.shipped import locate
 from sos_lightning.runs.provenance import provenance
 from sos_lightning.tasks.countdown import CountdownTask
@@ -62,10 +62,8 @@ def write_inputs(demo: Path, path: Path, text: bool = False) -> None:
     write_json(path, inputs)
 
 
-def measure(
-    python: str, side: str, inputs: Path, name: str, onednn: bool = True, **options: Any
-) -> dict[str, float]:
-    environment = os.environ | SHARED | ({} if onednn else {"SOS_LIGHTNING_ONEDNN": "0"})
+def measure(python: str, side: str, inputs: Path, name: str, **options: Any) -> dict[str, float]:
+    environment = os.environ | SHARED
     line = [python, str(HERE / f"{side}.py"), name, str(inputs), json.dumps(options)]
     done = subprocess.run(line, env=environment, capture_output=True, text=True)
     if done.returncode:
@@ -80,43 +78,28 @@ def ppo(ours: Measure, peer: Measure) -> Figures:
         "matched": ours("ppo", kind="countdown", critic="network"),
         "trl": peer("ppo", kind="countdown", micro_batch=16, chunk=128),
         "shared_head": ours("ppo", kind="countdown", critic="head"),
-        "without_onednn": ours("ppo", kind="countdown", critic="network", onednn=False),
         "matmul": ours("matmul"),
     }
-    ratios = {
-        f"ppo_round_vs_trl{suffix}": raw["trl"]["seconds"] / raw[side]["seconds"]
-        for side, suffix in [
-            ("matched", ""),
-            ("shared_head", "_shared_head"),
-            ("without_onednn", "_without_onednn"),
-        ]
-    }
-    return ratios | shares("rl_update", raw["shared_head"]["update_gflops"], raw["matmul"]), raw
+    return {
+        "ppo_round_vs_trl": raw["trl"]["seconds"] / raw["matched"]["seconds"],
+        "ppo_round_vs_trl_shared_head": raw["trl"]["seconds"] / raw["shared_head"]["seconds"],
+    } | shares("rl_update", raw["shared_head"]["update_gflops"], raw["matmul"]), raw
 
 
 def sampling(ours: Measure, peer: Measure) -> Figures:
-    raw = {
-        "ours": ours("sampling"),
-        "generate": peer("sampling", chunk=256),
-        "without_onednn": ours("sampling", onednn=False),
-    }
-    return {
-        "sampling_vs_generate": faster(raw["ours"], raw["generate"]),
-        "sampling_vs_generate_without_onednn": faster(raw["without_onednn"], raw["generate"]),
-    }, raw
+    raw = {"ours": ours("sampling"), "generate": peer("sampling", chunk=256)}
+    return {"sampling_vs_generate": faster(raw["ours"], raw["generate"])}, raw
 
 
 def pretraining(ours: Measure, peer: Measure) -> Figures:
     raw = {
-        "ours": ours("pretraining"),
         "trainer": peer("pretraining", order="random"),
-        "without_onednn": ours("pretraining", onednn=False),
+        "ours": ours("pretraining"),
         "grouped": peer("pretraining", order="group_by_length"),
         "matmul": ours("matmul"),
     }
     return {
         "pretraining_vs_trainer": faster(raw["ours"], raw["trainer"]),
-        "pretraining_vs_trainer_without_onednn": faster(raw["without_onednn"], raw["trainer"]),
         "pretraining_vs_trainer_grouped_by_length": faster(raw["ours"], raw["grouped"]),
     } | shares("pretraining", raw["ours"]["gflops"], raw["matmul"]), raw
 
@@ -158,8 +141,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=pairs, default=list(pairs))
     options = parser.parse_args()
 
-    medians: dict[str, float] = {}
-    repeats: dict[str, list[Any]] = {}
+    # Measuring only some pairs keeps the others' figures.
+    results = read_json(options.out) if options.out.is_file() else {"repeats": {}}
     with tempfile.TemporaryDirectory() as folder:
         inputs = Path(folder, "inputs.json")
         write_inputs(options.demo, inputs, text="text" in options.only)
@@ -167,9 +150,10 @@ def main() -> None:
         peer = partial(measure, options.peers, "peers", inputs)
         for name in options.only:
             runs = [pairs[name](ours, peer) for _ in range(options.repeats)]
-            medians |= {key: median(ratios[key] for ratios, _ in runs) for key in runs[0][0]}
-            repeats[name] = [ratios | {"measured": raw} for ratios, raw in runs]
-            write_json(options.out, medians | {"repeats": repeats, "provenance": provenance()})
+            results |= {key: median(ratios[key] for ratios, _ in runs) for key in runs[0][0]}
+            results["repeats"][name] = [ratios | {"measured": raw} for ratios, raw in runs]
+            write_json(options.out, results | {"provenance": provenance()})
+    medians = {key: value for key, value in results.items() if isinstance(value, float)}
     print(*(f"{key:<44}{value:9.2f}" for key, value in medians.items()), sep="\n")
 
 

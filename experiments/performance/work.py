@@ -31,9 +31,9 @@ ROUNDS = {
 LEARNING_RATE = 1e-6  # small, so that both sides keep sampling responses of the same lengths
 KL_COEFFICIENT = 0.05
 SAMPLINGS = 3  # after one to warm up
-PRETRAINING_BATCH = 32
-PRETRAINING_WARMUP = 15
-PRETRAINING_STEPS = 50  # after the warm-up
+PRETRAINING_BATCH = 40
+PRETRAINING_WARMUP = 10
+PRETRAINING_STEPS = 40  # after the warm-up
 
 
 def time_sampling(tokens: Callable[[int], int]) -> dict[str, float]:
