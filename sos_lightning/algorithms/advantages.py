@@ -16,9 +16,13 @@ class AdvantageInputs:
     rewards: Tensor
     values: Tensor
     mask: Tensor
+    group_size: int = 1  # so many rows in a row answer one prompt
 
 
 class AdvantageEstimator(ABC):
+    uses_groups: bool = False
+    """Whether it compares several responses to one prompt, and so needs no critic."""
+
     @abstractmethod
     def __call__(self, inputs: AdvantageInputs) -> tuple[Tensor, Tensor]:
         """Advantages, not yet whitened, and the returns that the critic learns."""
@@ -49,3 +53,40 @@ class GAE(AdvantageEstimator):
         for t in reversed(range(deltas.shape[1] - 1)):
             advantages[:, t] += self.gamma * self.lam * advantages[:, t + 1]
         return advantages, advantages + values
+
+
+class GroupBaseline(AdvantageEstimator):
+    """Every token of a response gets one advantage, from R, the sum of its rewards."""
+
+    uses_groups = True
+
+    @abstractmethod
+    def compare(self, totals: Tensor) -> Tensor:
+        """R -> A, both [prompts, group]."""
+
+    def __call__(self, inputs: AdvantageInputs) -> tuple[Tensor, Tensor]:
+        totals = torch.where(inputs.mask, inputs.rewards, 0).sum(dim=1, keepdim=True)
+        advantages = self.compare(totals.view(-1, inputs.group_size)).view(-1, 1)
+        return advantages * inputs.mask, totals * inputs.mask
+
+
+class GRPO(GroupBaseline):
+    """A = R - mean(R), over the responses to one prompt.
+
+    Args:
+        normalize: Also divide by their deviation.
+    """
+
+    def __init__(self, normalize: bool = True) -> None:
+        self.normalize = normalize
+
+    def compare(self, totals: Tensor) -> Tensor:
+        advantages = totals - totals.mean(dim=1, keepdim=True)
+        return advantages / (totals.std(dim=1, keepdim=True) + 1e-4 if self.normalize else 1)
+
+
+class RLOO(GroupBaseline):
+    """A = R - the mean R of the other responses to the same prompt."""
+
+    def compare(self, totals: Tensor) -> Tensor:
+        return totals - (totals.sum(dim=1, keepdim=True) - totals) / (totals.shape[1] - 1)

@@ -69,6 +69,25 @@ class PPO(PolicyLoss):
         return Loss(torch.maximum(plain, clipped), {"clip_fraction": (clipped > plain).float()})
 
 
+class AWR(PolicyLoss):
+    """Advantage-weighted regression: -lp * min(exp(A / lambda), max_weight).
+
+    Args:
+        lambda_: A smaller one favours the best responses more.
+        max_weight: The cap on a token's weight.
+    """
+
+    def __init__(self, lambda_: float = 1.0, max_weight: float = 20.0) -> None:
+        require(lambda_ > 0, f"AWR's lambda_ must be above 0, got {lambda_}")
+        require(max_weight > 0, f"AWR's max_weight must be above 0, got {max_weight}")
+        self.lambda_ = lambda_
+        self.max_weight = max_weight
+
+    def __call__(self, inputs: LossInputs) -> Loss:
+        weights = (inputs.advantages / self.lambda_).exp().clamp(max=self.max_weight)
+        return Loss(-inputs.logprobs * weights, {"awr_weight": weights})
+
+
 @dataclass(frozen=True)
 class ValueLoss:
     """0.5 * (V - G)^2, or the larger of that and the same with V clipped to V_old +- clip.

@@ -43,6 +43,10 @@ class KLPenalty:
         """coefficient * (1 + clip(kl / target - 1, -0.2, 0.2) * episodes / horizon)."""
         if self.target is None:
             return coefficient
+        require(
+            episodes < 5 * self.horizon,
+            f"kl.horizon is {self.horizon}: a round of {episodes} could turn the weight negative",
+        )
         error = min(max(kl / self.target - 1, -0.2), 0.2)
         return coefficient * (1 + error * episodes / self.horizon)
 

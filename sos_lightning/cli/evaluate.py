@@ -50,7 +50,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def execute(parsed: argparse.Namespace) -> dict[str, Any]:
-    from sos_lightning.runs.evaluation import analyze, countdown_task, search
+    from sos_lightning.runs.analysis import analyze
+    from sos_lightning.runs.evaluation import countdown_task, search
 
     rows = _problems(parsed)
     theirs = read_outcomes(parsed.against, rows) if parsed.against else None

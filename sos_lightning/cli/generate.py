@@ -26,7 +26,11 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = Parser("generate", __doc__)
     add = parser.add_argument
     add("--out", type=Path, required=True, help="a folder, or with --problems a .jsonl file")
-    add("--strategy", default="mix", help=f"mix (the default), {', '.join(STRATEGIES)}")
+    add(
+        "--strategy",
+        default="mix",
+        help=f"mix (the default), {', '.join(STRATEGIES)}, or a function's import path",
+    )
     add("--dialect", choices=DIALECTS, default="compact", help="default: compact")
     add("--seed", type=int, default=0, help="default: 0")
     add = parser.add_argument_group("a data set").add_argument

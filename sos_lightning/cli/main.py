@@ -48,11 +48,13 @@ def main() -> None:
         print("\n".join(f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items()))
         sys.exit(0 if line else 2)
     signal.signal(signal.SIGTERM, _stop)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _stop)  # Lightning would swallow a KeyboardInterrupt
     try:
         prepare(line)()
-    except (Interrupted, KeyboardInterrupt) as stop:
+    except Interrupted as stop:
         print(f"\nStopped. To go on: sos-lightning {shlex.join(line)}", file=sys.stderr)
-        sys.exit(getattr(stop, "code", 128 + signal.SIGINT))
+        sys.exit(stop.code)
     except (UserError, OSError) as error:
         sys.exit(f"error: {' '.join(str(error).split())}")
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from sos_lightning.cli.parsing import Parser, positive, whole
 from sos_lightning.errors import UserError
+from sos_lightning.tasks.countdown.dialects import DIALECTS
 
 if TYPE_CHECKING:
     from sos_lightning.models import Policy
@@ -27,8 +28,8 @@ def add_model_options(parser: Parser, temperature: float, max_new_tokens: int | 
 
 def add_countdown_options(parser: Parser) -> None:
     add = parser.add_argument
-    add("--dialect", choices=("compact", "paper"), help="for a model that does not record its own")
-    add("--budget", type=positive, help="the most explored steps (default: as in training, 62)")
+    add("--dialect", choices=DIALECTS, help="for a model that does not record its own")
+    add("--budget", type=positive, help="the most explored steps (default: as in training)")
 
 
 def chosen_sampling(parsed: argparse.Namespace) -> "Sampling":

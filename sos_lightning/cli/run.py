@@ -16,10 +16,9 @@ from sos_lightning.cli.parsing import Parser
 from sos_lightning.cli.printing import show_accuracy
 from sos_lightning.errors import require
 from sos_lightning.files.atomic import read_json
-from sos_lightning.files.lock import locked
+from sos_lightning.files.lock import locked, require_unused
 from sos_lightning.files.shipped import find_recipe
 from sos_lightning.runs.recipe import read_recipe
-from sos_lightning.runs.results import require_unused
 from sos_lightning.runs.sweep import SWEEP, combinations, record_sweep
 
 
@@ -85,9 +84,11 @@ def _headlines(summaries: dict[str, Any]) -> list[str]:
 
 
 def _suggest(model: Path) -> None:
+    from sos_lightning.models.storage import CARD
+
     if not model.is_dir():
         return
-    task = read_json(model / "sos_lightning.json").get("task", {})
+    task = read_json(model / CARD).get("task", {})
     quoted = shlex.quote(str(model))
     if "trained_on" in task:
         numbers = {2: "9 38", 3: "42 61 66"}.get(task["trained_on"]["count"][1], "1 28 27 7")

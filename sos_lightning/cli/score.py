@@ -2,17 +2,16 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+
+from tqdm import tqdm
 
 from sos_lightning.cli.parsing import Parser
 from sos_lightning.errors import require
 from sos_lightning.files.atomic import write_jsonl
-from sos_lightning.tasks.countdown.problem import check_problem
 from sos_lightning.tasks.countdown.reading import read_traces
-from sos_lightning.tasks.countdown.verifier import ERROR_KINDS, Verdict, paper_score, verify
-from sos_lightning.tasks.task import Row
+from sos_lightning.tasks.countdown.verifier import ERROR_KINDS, judge
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -29,7 +28,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def execute(parsed: argparse.Namespace) -> dict[str, Any]:
-    lines = [_judge(row) for row in read_traces(parsed.file, parsed.target)]
+    rows = read_traces(parsed.file, parsed.target)
+    lines = [judge(row) for row in tqdm(rows, unit=" traces", leave=False, disable=None)]
     require(lines, f"{parsed.file} holds no traces")
     if parsed.out:
         write_jsonl(parsed.out, lines)
@@ -54,14 +54,3 @@ def execute(parsed: argparse.Namespace) -> dict[str, Any]:
         "explored": mean("explored"),
         "errors": errors,
     }
-
-
-def _judge(row: Row) -> dict[str, Any]:
-    if row["nums"] is None or row["target"] is None:
-        errors = {**dict.fromkeys(ERROR_KINDS, 0), "formatting": 1}
-        verdict, score = Verdict(False, False, 0, errors, None), 0.0
-    else:
-        problem = check_problem(row["nums"], row["target"])
-        verdict = verify(problem, row["search_path"])
-        score = paper_score(problem, verdict)
-    return {"nums": row["nums"], "target": row["target"], **asdict(verdict), "score": score}

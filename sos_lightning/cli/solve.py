@@ -25,7 +25,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def execute(parsed: argparse.Namespace) -> dict[str, Any]:
-    from sos_lightning.runs.evaluation import countdown_task, is_unfamiliar, search
+    from sos_lightning.runs.analysis import is_unfamiliar
+    from sos_lightning.runs.evaluation import countdown_task, search
 
     policy = model_options.chosen_policy(parsed)
     task = countdown_task(policy, parsed.dialect, parsed.budget)

@@ -25,4 +25,6 @@ def execute(parsed: tuple[Plan, list[str]]) -> dict[str, Any]:
             print(f"{name:<26}{value:.4f}")
     if plan.command == "fit":
         print(f"The best model by validation is in {plan.folder.model}")
+    else:
+        print(f"The results and samples are in {plan.folder.path}")
     return results

@@ -1,4 +1,4 @@
-"""One writer a folder."""
+"""One writer a folder, and never over other people's files."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from sos_lightning.errors import UserError
+from sos_lightning.errors import UserError, require
 
 LOCK_NAME = ".lock"
 
@@ -29,3 +29,12 @@ def locked(folder: str | Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def require_unused(folder: Path, marker: str) -> None:
+    """Refuse a folder that holds other things than one of our runs, which has a `marker` file."""
+    visible = folder.is_dir() and any(not path.name.startswith(".") for path in folder.iterdir())
+    require(
+        not visible or (folder / marker).is_file(),
+        f"{folder} is not empty and holds no run of this kind: choose another folder",
+    )

@@ -1,6 +1,7 @@
 """A language model, its tokenizer and, for RL, its value function."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,6 +90,7 @@ class Policy(nn.Module):
         self.tokenizer = tokenizer
         self.context = context
         self.card = card or {}
+        self.stored_config = deepcopy(model.config)  # `disable_dropout` does not reach exports
 
     @property
     def end_tokens(self) -> frozenset[int]:

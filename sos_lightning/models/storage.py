@@ -56,7 +56,7 @@ def loading(what: str) -> Iterator[None]:
 def describe(policy: Policy, lora: dict[str, Any] | None) -> dict[str, Any]:
     """All that a checkpoint needs beside its weights to stand alone, in plain types."""
     with tempfile.TemporaryDirectory() as folder:
-        policy.model.config.save_pretrained(folder)
+        policy.stored_config.save_pretrained(folder)
         policy.tokenizer.save_pretrained(folder)
         paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
         files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from sos_lightning.errors import UserError, require
-from sos_lightning.report.reading import Run, Stage, read_index, read_run
+from sos_lightning.report.reading import Run, Stage, read_run
+from sos_lightning.runs.results import read_index
 from sos_lightning.runs.sweep import SWEEP
 
 

@@ -7,18 +7,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sos_lightning.errors import UserError, require
-from sos_lightning.files.atomic import read_json
+from sos_lightning.errors import require
 from sos_lightning.files.settings import flatten, read_yaml
-from sos_lightning.files.versions import check_version
 from sos_lightning.runs.names import CONFIG, METRICS, SAMPLES, STAGES
 from sos_lightning.runs.recipe import OUT
-from sos_lightning.runs.results import RESULTS, read_results
+from sos_lightning.runs.results import RESULTS, read_index, read_results
+from sos_lightning.runs.settings import ROOT
 from sos_lightning.tasks import Row
 from sos_lightning.tasks.countdown import Problem
 from sos_lightning.tasks.countdown.analysis import first_samples, problem_of
 
-_ROOT_OPTION = "trainer.default_root_dir"
 _SEARCH_FIELDS = ("nums", "target", "trace", "solved", "explored")
 
 
@@ -54,8 +52,8 @@ class Stage:
         if not (self.output / CONFIG).is_file():
             return self.options
         settings = flatten(read_yaml(self.output / CONFIG))
-        folder = str(settings.pop(_ROOT_OPTION, ""))
-        root = folder.removesuffix(self.options.get(_ROOT_OPTION, "").removeprefix(OUT))
+        folder = str(settings.pop(ROOT, ""))
+        root = folder.removesuffix(self.options.get(ROOT, "").removeprefix(OUT))
         if root != folder:
             for key, value in settings.items():
                 if isinstance(value, str) and value.startswith(f"{root}/"):
@@ -106,21 +104,11 @@ def read_run(folder: Path, name: str) -> Run | None:
     return Run(name, stages)
 
 
-def read_index(path: Path, key: str) -> dict[str, dict[str, Any]]:
-    """The stages in `stages.json`, or the runs in `sweep.json`."""
-    stored = read_json(path)
-    entries = stored.get(key) if isinstance(stored, dict) else None
-    if not isinstance(entries, dict) or not all(isinstance(e, dict) for e in entries.values()):
-        raise UserError(f"{path} lists no {key}")
-    check_version("results", stored.get("format_version"), path)
-    return entries
-
-
 def _stage(folder: Path, name: str, record: dict[str, Any]) -> Stage:
     summary = record.get("summary") or {}
     usual = {"out": f"{OUT}/{name}.jsonl"} if "interval" in summary else {}
-    options = record.get("line", usual or {_ROOT_OPTION: f"{OUT}/{name}"})
-    output = options.get(_ROOT_OPTION, options.get("out", f"{OUT}/{name}"))
+    options = record.get("line", usual or {ROOT: f"{OUT}/{name}"})
+    output = options.get(ROOT, options.get("out", f"{OUT}/{name}"))
     return Stage(name, summary, options, Path(output.replace(OUT, str(folder))))
 
 

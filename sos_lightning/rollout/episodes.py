@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from transformers import PreTrainedTokenizerBase
 
@@ -36,8 +37,13 @@ def play(
     prompts = [task.prompt(row, policy.tokenizer) for row in rows]
     samples = sample(policy, prompts, sampling, seeds, task.stop_strings)
     texts = continuations(policy.tokenizer, prompts, samples.responses)
-    scores = task.score(rows, texts, samples.ended)
+    return Episodes(prompts, samples, texts, checked_scores(task, rows, texts, samples.ended))
 
+
+def checked_scores(
+    task: Task, rows: Sequence[Row], texts: Sequence[str], ended: Sequence[bool]
+) -> Scores:
+    scores = task.score(rows, texts, ended)
     name = type(task).__name__
     require(
         set(scores.metrics) == set(task.metrics),
@@ -46,7 +52,7 @@ def play(
     for key, values in {"score": scores.values, **scores.metrics}.items():
         require(len(values) == len(rows), f"{name} gave {len(values)} {key}s for {len(rows)} rows")
         require(all(map(math.isfinite, values)), f"{name} gave a {key} that is not finite")
-    return Episodes(prompts, samples, texts, scores)
+    return scores
 
 
 def continuations(
@@ -62,3 +68,9 @@ def continuations(
         else:
             texts.append(tokenizer.decode(response, skip_special_tokens=True))
     return texts
+
+
+def spell(tokenizer: PreTrainedTokenizerBase, responses: Sequence[Tokens]) -> list[list[str]]:
+    """Each token's own text. Special tokens have none."""
+    text = cache(lambda token: str(tokenizer.decode([token], skip_special_tokens=True)))
+    return [list(map(text, response)) for response in responses]

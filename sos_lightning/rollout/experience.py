@@ -1,11 +1,12 @@
 """What an RL update learns from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
+from sos_lightning.algorithms.actions import Actions
 from sos_lightning.models.packing import in_micro_batches, length_mask
 from sos_lightning.models.reference import Reference
 from sos_lightning.rollout.episodes import Episodes
@@ -13,7 +14,7 @@ from sos_lightning.rollout.episodes import Episodes
 
 @dataclass
 class Experience:
-    """Per-token tensors are [batch, response]."""
+    """Tensors are [batch, actions]. An action is one token, unless credit goes to steps."""
 
     prompts: list[list[int]]
     responses: list[list[int]]
@@ -22,10 +23,17 @@ class Experience:
     old_logprobs: Tensor
     old_values: Tensor
     reference_logprobs: Tensor
+    actions: Actions = field(default_factory=Actions)
+    group_size: int = 1  # so many rows in a row answer one prompt
 
     @classmethod
     def collect(
-        cls, episodes: Episodes, reference: Reference, temperature: float, tokens: int
+        cls,
+        episodes: Episodes,
+        actions: Actions,
+        reference: Reference,
+        temperature: float,
+        tokens: int,
     ) -> "Experience":
         """Add the reference's view of the episodes, reading `tokens` at a time."""
         prompts, samples = episodes.prompts, episodes.samples
@@ -40,17 +48,19 @@ class Experience:
             prompts=prompts,
             responses=samples.responses,
             scores=torch.tensor(episodes.scores.values, dtype=torch.float32, device=device),
-            mask=length_mask(samples.responses, device),
-            old_logprobs=samples.logprobs,
-            old_values=samples.values,
-            reference_logprobs=reference_logprobs.to(device),
+            mask=actions.first(length_mask(samples.responses, device)),
+            old_logprobs=actions.total(samples.logprobs),
+            old_values=actions.first(samples.values),
+            reference_logprobs=actions.total(reference_logprobs.to(device)),
+            actions=actions,
         )
 
-    def select(self, rows: Sequence[int]) -> "Experience":
+    def select(self, rows: Sequence[int], group_size: int = 1) -> "Experience":
         """These rows, cut to their longest response."""
         rows = list(rows)
         responses = [self.responses[row] for row in rows]
-        width = max(map(len, responses))
+        actions = self.actions.select(rows)
+        width = max(map(len, actions.lengths or responses))
         return Experience(
             prompts=[self.prompts[row] for row in rows],
             responses=responses,
@@ -59,4 +69,6 @@ class Experience:
             old_logprobs=self.old_logprobs[rows, :width],
             old_values=self.old_values[rows, :width],
             reference_logprobs=self.reference_logprobs[rows, :width],
+            actions=actions,
+            group_size=group_size,
         )

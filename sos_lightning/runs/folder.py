@@ -67,10 +67,10 @@ class RunFolder:
         return self.results.is_file()
 
     @contextmanager
-    def claimed(self, seed: int) -> Iterator[None]:
+    def claimed(self, command: str, seed: int) -> Iterator[None]:
         """Record this start. A line that fails before it trains leaves nothing behind."""
         path = self.path / PROVENANCE
-        start = {"seed": seed, **provenance()}
+        start = {"command": command, "seed": seed, **provenance()}
         if self.last.is_file() and path.is_file():
             first = read_json(path)
             start = first | {"resumed": [*first.get("resumed", []), start]}

@@ -12,9 +12,9 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from sos_lightning.errors import UserError, require
 from sos_lightning.runs.settings import Settings
 from sos_lightning.training import Checkpointer
-from sos_lightning.training.data import RoundDataModule
 from sos_lightning.training.module import PolicyModule
 from sos_lightning.training.monitor import Monitor, check_monitored
+from sos_lightning.training.rounds import RoundDataModule
 
 TRAINER_DEFAULTS = {
     "accelerator": "cpu",

@@ -7,6 +7,8 @@ from pathlib import Path
 import yaml
 
 from sos_lightning.errors import UserError, require
+from sos_lightning.files.atomic import read_json
+from sos_lightning.files.lock import require_unused
 from sos_lightning.files.settings import read_yaml, require_same
 from sos_lightning.files.shipped import find_config
 from sos_lightning.models.storage import read_checkpoint
@@ -14,7 +16,6 @@ from sos_lightning.runs import settings as saved
 from sos_lightning.runs.folder import LOGS, RunFolder
 from sos_lightning.runs.lightning_cli import ConfigCLI
 from sos_lightning.runs.names import PROVENANCE
-from sos_lightning.runs.results import require_unused
 from sos_lightning.runs.settings import DISPLAY, LENGTH, POLICY_PATH, ROOT, Settings
 
 
@@ -32,6 +33,11 @@ class Plan:
         require_unused(self.folder.path, PROVENANCE)
         if not (self.folder.finished or self.folder.best.is_file() or self.folder.last.is_file()):
             return False  # it failed or was stopped before it had anything to lose
+        made_by = read_json(self.folder.path / PROVENANCE).get("command", self.command)
+        require(
+            made_by == self.command,
+            f"{self.folder.path} holds the results of `{made_by}`: choose another folder",
+        )
         # Parsing it again fills in the settings that were added after it was saved.
         old = ConfigCLI(
             self.command, ["--config", _as_config(read_yaml(self.folder.config))]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from sos_lightning.errors import UserError, require
 from sos_lightning.files.settings import read_yaml
 from sos_lightning.files.shipped import CONFIGS
+from sos_lightning.runs.settings import ROOT
 
 TRAINER_COMMANDS = ("fit", "validate", "test")
 OUT = "<out>"  # stands for the run's folder, which may move
@@ -29,13 +31,16 @@ class Stage:
         for name, value in self.options.items():
             text = value if isinstance(value, str) else json.dumps(value)
             if name == "arguments":  # the positional ones
-                words += [str(word).replace(OUT, str(out)) for word in value]
+                listed = shlex.split(value) if isinstance(value, str) else value
+                words += [str(word).replace(OUT, str(out)) for word in listed]
+            elif text in ("true", "false") and self.command not in TRAINER_COMMANDS:
+                words += [f"--{name}"] * (text == "true")  # a switch takes no value
             else:
                 words.append(f"--{name}={text.replace(OUT, str(out))}")
         return words
 
     def output(self, out: Path) -> Path | None:
-        path = self.options.get("trainer.default_root_dir", self.options.get("out"))
+        path = self.options.get(ROOT, self.options.get("out"))
         return None if path is None else Path(path.replace(OUT, str(out)))
 
 
@@ -51,7 +56,7 @@ def read_recipe(path: Path, overrides: Mapping[str, str]) -> list[Stage]:
             f"{path}: stage {name} needs a `command`, which cannot be `run`",
         )
         if stage["command"] in TRAINER_COMMANDS:
-            stage.setdefault("trainer.default_root_dir", f"{OUT}/{name}")
+            stage.setdefault(ROOT, f"{OUT}/{name}")
 
     variables = [name for name in recipe if name != "stages"]
     for key, value in overrides.items():

@@ -1,9 +1,9 @@
-"""`results.json`, which a run writes last."""
+"""`results.json`, which a run writes last, and the lists of finished work in the same format."""
 
 from pathlib import Path
 from typing import Any
 
-from sos_lightning.errors import require
+from sos_lightning.errors import UserError, require
 from sos_lightning.files.atomic import read_json, write_json
 from sos_lightning.files.versions import FORMAT_VERSIONS, check_version
 
@@ -21,10 +21,9 @@ def read_results(path: Path) -> dict[str, Any]:
     return results
 
 
-def require_unused(folder: Path, marker: str) -> None:
-    """Refuse a folder that holds other things than one of our runs, which has a `marker` file."""
-    visible = folder.is_dir() and any(not path.name.startswith(".") for path in folder.iterdir())
-    require(
-        not visible or (folder / marker).is_file(),
-        f"{folder} is not empty and holds no run of this kind: choose another folder",
-    )
+def read_index(path: Path, key: str) -> dict[str, dict[str, Any]]:
+    """The stages in `stages.json`, or the runs in `sweep.json`."""
+    entries = read_results(path).get(key)
+    if not isinstance(entries, dict) or not all(isinstance(e, dict) for e in entries.values()):
+        raise UserError(f"{path} lists no {key}")
+    return entries

@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from sos_lightning.errors import UserError, require
-from sos_lightning.files.atomic import atomic_folder, read_json, recover_folder, write_json
-from sos_lightning.files.lock import locked
+from sos_lightning.files.atomic import atomic_folder, recover_folder
+from sos_lightning.files.lock import locked, require_unused
 from sos_lightning.files.settings import require_same
-from sos_lightning.files.versions import FORMAT_VERSIONS, check_version
 from sos_lightning.runs.folder import RunFolder
 from sos_lightning.runs.names import STAGES
-from sos_lightning.runs.recipe import Stage
-from sos_lightning.runs.results import RESULTS, read_results, require_unused, write_results
+from sos_lightning.runs.recipe import OUT, Stage
+from sos_lightning.runs.results import RESULTS, read_index, read_results, write_results
 
 Job = Callable[[], dict[str, Any]]
 
@@ -42,7 +41,7 @@ def run_recipe(stages: Sequence[Stage], out: Path, jobs: dict[str, Job]) -> dict
         records = _finished(stages, out)
         if len(records) < len(stages):
             (out / RESULTS).unlink(missing_ok=True)
-        _save(out, records)
+        write_results(out / STAGES, {"stages": records})
         for stage in stages:
             if stage.name in records:
                 print(f"[{stage.name}] finished already", flush=True)
@@ -52,7 +51,7 @@ def run_recipe(stages: Sequence[Stage], out: Path, jobs: dict[str, Job]) -> dict
             summary = jobs.pop(stage.name)()
             seconds = round(time.perf_counter() - started, 1)
             records[stage.name] = {"line": _identity(stage), "seconds": seconds, "summary": summary}
-            _save(out, records)
+            write_results(out / STAGES, {"stages": records})
 
         summaries = {name: record["summary"] for name, record in records.items()}
         results = {"stages": summaries}
@@ -65,7 +64,7 @@ def run_recipe(stages: Sequence[Stage], out: Path, jobs: dict[str, Job]) -> dict
 
 def _identity(stage: Stage) -> dict[str, str]:
     """As text, so that a value counts as the same from the recipe and from the command line."""
-    words = stage.line(Path("<out>"))
+    words = stage.line(Path(OUT))
     options = (word.removeprefix("--").partition("=") for word in words[1:])
     return {"command": words[0]} | {name: value for name, _, value in options}
 
@@ -76,13 +75,14 @@ def _finished(stages: Sequence[Stage], out: Path) -> dict[str, Any]:
         read_results(out / RESULTS)
     if not (out / STAGES).is_file():
         return {}
-    stored = read_json(out / STAGES)
-    check_version("results", stored.get("format_version"), out / STAGES)
-    records = stored["stages"]
+    records = read_index(out / STAGES, "stages")
     order = [stage.name for stage in stages]
     require_same({"stages": list(records)}, {"stages": order[: len(records)]}, out)
 
     present = [(output := stage.output(out)) is None or output.exists() for stage in stages]
+    written = [
+        bool(stage.output(out)) and kept for stage, kept in zip(stages, present, strict=True)
+    ]
     trained = [
         (stage.name, kept)
         for stage, kept in zip(stages, present, strict=True)
@@ -96,16 +96,12 @@ def _finished(stages: Sequence[Stage], out: Path) -> dict[str, Any]:
     finished = {}
     for index, stage in enumerate(stages[: len(records)]):
         # Once a stage's output and all later ones are deleted, its settings are free again.
-        if any(present[index:]):
+        if any(written[index:]) or all(present[: index + 1]):
             old, new = records[stage.name]["line"], _identity(stage)
             require_same({stage.name: old}, {stage.name: new}, out)
         if all(present[: index + 1]):
             finished[stage.name] = records[stage.name]
     return finished
-
-
-def _save(out: Path, records: dict[str, Any]) -> None:
-    write_json(out / STAGES, {"format_version": FORMAT_VERSIONS["results"], "stages": records})
 
 
 def _copy_model(stages: Sequence[Stage], out: Path) -> None:

@@ -14,7 +14,13 @@ Settings = dict[str, Any]
 
 ROOT = "trainer.default_root_dir"
 POLICY_PATH = "model.init_args.policy.path"
-PATHS = (POLICY_PATH, "model.init_args.policy.tokenizer", "data.init_args.source", "ckpt_path")
+PATHS = (
+    POLICY_PATH,
+    "model.init_args.policy.tokenizer",
+    "data.init_args.source",
+    "data.init_args.sampler",
+    "ckpt_path",
+)
 DISPLAY = (ROOT, "trainer.enable_progress_bar", "trainer.enable_model_summary")
 LENGTH = ("trainer.max_steps", "trainer.max_epochs")
 # What a checkpoint's weights fix.
@@ -35,7 +41,10 @@ STATE = (
     "model.init_args.value_head_lr_factor",
     "model.init_args.kl.coefficient",
     "data.class_path",
-    *(f"data.init_args.{name}" for name in ("batch_size", "round_steps", "rollouts", "passes")),
+    *(
+        f"data.init_args.{name}"
+        for name in ("batch_size", "round_steps", "rollouts", "passes", "group_size")
+    ),
 )
 
 

@@ -45,7 +45,7 @@ def run_stage(plan: Plan, line: list[str]) -> dict[str, Any]:
         with locked(plan.folder.path) if leads else nullcontext():
             if plan.check_folder():
                 return read_results(plan.folder.results) if leads else {}
-            with plan.folder.claimed(seed) if leads else nullcontext():
+            with plan.folder.claimed(plan.command, seed) if leads else nullcontext():
                 results = _fit(plan, trainer) if plan.command == "fit" else _measure(plan, trainer)
             if leads:
                 write_results(plan.folder.results, results)

@@ -6,8 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from sos_lightning.errors import require
-from sos_lightning.files.atomic import read_json, write_json
-from sos_lightning.files.versions import FORMAT_VERSIONS, check_version
+from sos_lightning.runs.results import read_index, write_results
 
 SWEEP = "sweep.json"
 
@@ -28,10 +27,5 @@ def combinations(axes: Sequence[str]) -> dict[str, dict[str, str]]:
 
 def record_sweep(folder: Path, runs: Mapping[str, Mapping[str, str]]) -> None:
     """Runs from an earlier line stay listed, so a sweep can grow by a seed."""
-    earlier = {}
-    if (folder / SWEEP).is_file():
-        stored = read_json(folder / SWEEP)
-        check_version("results", stored.get("format_version"), folder / SWEEP)
-        earlier = stored["runs"]
-    listed = {"format_version": FORMAT_VERSIONS["results"], "runs": earlier | dict(runs)}
-    write_json(folder / SWEEP, listed)
+    earlier = read_index(folder / SWEEP, "runs") if (folder / SWEEP).is_file() else {}
+    write_results(folder / SWEEP, {"runs": {**earlier, **runs}})

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from random import Random
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from sos_lightning.errors import UserError
@@ -73,6 +74,14 @@ class Task(ABC):
     def demonstration(self, row: Row) -> str:
         """The response to imitate in supervised training, without an end token."""
         raise UserError(f"{type(self).__name__} has no demonstrations to train on")
+
+    def step_ends(self, response: str, tokens: Sequence[str]) -> Sequence[int]:
+        """For step-level credit: the count of `tokens` up to the end of each step."""
+        raise UserError(f"{type(self).__name__} has no steps: set model.credit to token")
+
+    def repair(self, row: Row, response: str, rng: Random) -> str | None:
+        """For guidance: a better start than a failed response's, or None if there is none."""
+        raise UserError(f"{type(self).__name__} cannot repair a response: set data.repairs to 0")
 
     def tokenizer(self) -> PreTrainedTokenizerBase:
         """The tokenizer for a model that is built from a config."""

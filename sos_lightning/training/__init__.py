@@ -4,6 +4,7 @@ from sos_lightning.training.checkpoints import AtomicCheckpointIO, Checkpointer
 from sos_lightning.training.data import DemonstrationDataModule, RolloutDataModule
 from sos_lightning.training.optimization import Muon, Schedule
 from sos_lightning.training.reinforcement import RLModule
+from sos_lightning.training.self_training import SelfTrainingDataModule
 from sos_lightning.training.supervised import SupervisedModule
 from sos_lightning.training.swap import ReferenceSwap
 
@@ -16,5 +17,6 @@ __all__ = [
     "ReferenceSwap",
     "RolloutDataModule",
     "Schedule",
+    "SelfTrainingDataModule",
     "SupervisedModule",
 ]

@@ -110,6 +110,10 @@ class PolicyModule(LightningModule):
             group["peak_lr"] = group["lr"] * self.lr_factors.get(group["role"], 1)
         return optimizer
 
+    def setup(self, stage: str) -> None:
+        for name in ("total_steps", "description"):  # they hold for one run only
+            vars(self).pop(name, None)
+
     @cached_property
     def total_steps(self) -> int:
         return int(self.trainer.estimated_stepping_batches)

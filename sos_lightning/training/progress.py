@@ -1,4 +1,4 @@
-"""One progress bar for a whole fit, and a line for each validation."""
+"""One progress bar for a whole fit or measurement, and a line for each validation."""
 
 import sys
 from typing import Any, cast
@@ -8,6 +8,7 @@ from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
 from sos_lightning.training.module import PolicyModule
+from sos_lightning.training.monitor import is_training_validation
 
 SHOWN = ("val/reward", "val/accuracy", "val/loss", "val/kl_to_initial")
 
@@ -28,20 +29,37 @@ class Progress(ProgressBar):
         self.enabled = False
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.bar = tqdm(
-            total=cast(PolicyModule, pl_module).total_steps,
-            initial=trainer.global_step,
-            unit="step",
-            smoothing=0,
-            leave=False,
-            disable=None if self.enabled else True,  # None: only on a terminal
+        self.bar = self._open(
+            cast(PolicyModule, pl_module).total_steps, "step", trainer.global_step
+        )
+
+    def _open(self, total: float, unit: str, initial: int = 0) -> tqdm:
+        disable = None if self.enabled else True  # None: only on a terminal
+        return tqdm(
+            total=total, initial=initial, unit=unit, smoothing=0, leave=False, disable=disable
         )
 
     def on_train_batch_end(self, *args: Any) -> None:
         self.bar.update()
 
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not is_training_validation(trainer):
+            self.bar = self._open(self.total_val_batches, "batch")
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.bar = self._open(sum(trainer.num_test_batches), "batch")
+
+    def on_validation_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        if not is_training_validation(trainer):
+            self.bar.update()
+
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.validated = not trainer.sanity_checking
+        self.validated = is_training_validation(trainer)
+        if not self.validated:
+            self.bar.close()
+
+    on_test_batch_end = on_validation_batch_end
+    on_test_end = on_validation_end
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.enabled and self.validated:

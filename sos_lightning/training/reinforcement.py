@@ -1,10 +1,11 @@
-"""Improve a policy from its own scored samples, with APA or PPO."""
+"""Improve a policy from its own scored samples, with APA, PPO or another loss."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, Literal
 
 import torch
 from lightning.pytorch.trainer.states import TrainerFn
@@ -22,13 +23,16 @@ from sos_lightning.algorithms import (
     ScoreScaling,
     ValueLoss,
 )
+from sos_lightning.algorithms.actions import Actions
 from sos_lightning.algorithms.rewards import token_rewards
 from sos_lightning.algorithms.statistics import explained_variance, moments, standardize
 from sos_lightning.errors import UserError, require
 from sos_lightning.models.critic import CriticKind
-from sos_lightning.models.packing import in_micro_batches, micro_batches
+from sos_lightning.models.packing import in_micro_batches, length_mask, micro_batches
+from sos_lightning.models.policy import Reading
 from sos_lightning.models.reference import Reference
 from sos_lightning.rollout import Episodes, Experience, Sampling, play
+from sos_lightning.rollout.episodes import spell
 from sos_lightning.rollout.sampler import Seed
 from sos_lightning.tasks import Row
 from sos_lightning.training import ranks
@@ -55,6 +59,8 @@ class RLModule(PolicyModule):
         whiten: Give each minibatch's advantages mean 0 and deviation 1.
         value_loss: How the value function learns.
         critic: A `head` on the policy, or a separate `network` that starts as its copy.
+            Null goes with a group baseline, which needs no value function.
+        credit: What counts as one action: a `token`, or a whole `step` of the task.
         value_head_lr_factor: The value head is new, so it can take a higher rate than the policy.
         kl: The KL term of the reward.
         scaling: How scores are scaled and clipped.
@@ -68,7 +74,8 @@ class RLModule(PolicyModule):
         advantage: AdvantageEstimator | None = None,
         whiten: bool = True,
         value_loss: ValueLoss = ValueLoss(),
-        critic: CriticKind = "head",
+        critic: CriticKind | None = "head",
+        credit: Literal["token", "step"] = "token",
         value_head_lr_factor: float = 1.0,
         kl: KLPenalty = KLPenalty(),
         scaling: ScoreScaling = ScoreScaling(),
@@ -85,6 +92,12 @@ class RLModule(PolicyModule):
         self.lr_factors = {"value_head": value_head_lr_factor}
         self.loss = loss or APA()
         self.advantage = advantage or GAE()
+        require(
+            (critic is None) == self.advantage.uses_groups,
+            f"{type(self.advantage).__name__} needs model.critic to be "
+            + ("null" if self.advantage.uses_groups else "head or network"),
+        )
+        self.credit = credit
         self.whiten = whiten
         self.value_loss = value_loss
         self.critic_kind = critic
@@ -99,7 +112,9 @@ class RLModule(PolicyModule):
         rewards = token_rewards(
             batch.scores, batch.old_logprobs, batch.reference_logprobs, mask, self.carried.kl_coef
         )
-        advantages, returns = self.advantage(AdvantageInputs(rewards, batch.old_values, mask))
+        advantages, returns = self.advantage(
+            AdvantageInputs(rewards, batch.old_values, mask, batch.group_size)
+        )
         # The minibatch was drawn at random. Whitening the length-sorted micro-batches below
         # would centre the signal away, since the short responses are the solved ones.
         if self.whiten:
@@ -111,33 +126,40 @@ class RLModule(PolicyModule):
                 cut = (rows, slice(part.mask.shape[1]))
                 reading = self.policy.read(part.prompts, part.responses)
                 inputs = LossInputs(
-                    logprobs=reading.logprobs(temperature),
+                    logprobs=part.actions.total(reading.logprobs(temperature)),
                     old_logprobs=part.old_logprobs,
                     reference_logprobs=part.reference_logprobs,
                     advantages=advantages[cut],
                     mask=part.mask,
-                    entropy=partial(reading.entropy, temperature),
+                    entropy=partial(_entropy, part.actions, reading, temperature),
                 )
                 policy_loss = self.loss(inputs)
-                values = self.policy.values(reading)
-                value_loss = self.value_loss(values, part.old_values, returns[cut])
-                loss = policy_loss.per_token + self.value_loss.weight * value_loss
+                loss = policy_loss.per_token
+                if self.policy.critic:
+                    values = part.actions.first(self.policy.values(reading))
+                    value_loss = self.value_loss(values, part.old_values, returns[cut])
+                    loss = loss + self.value_loss.weight * value_loss
+                    self._record(part.mask, value_loss=value_loss)
                 backward(loss[part.mask].sum())
                 self._record(
                     part.mask,
                     policy_loss=policy_loss.per_token,
-                    value_loss=value_loss,
                     ratio_error=(inputs.logprobs - part.old_logprobs).expm1().abs(),
                     **policy_loss.metrics,
                 )
-        self._record_fit(batch.old_values[mask], returns[mask])
+        if self.policy.critic:
+            self._record_fit(batch.old_values[mask], returns[mask])
 
     def collect(self, rows: Sequence[Row], seeds: Sequence[Seed]) -> Experience:
         """Sample and score this rank's share of a round."""
         started = time.perf_counter()
         episodes = play(self.policy, self.task, rows, self.sampling, seeds)
         experience = Experience.collect(
-            episodes, self.reference, self.sampling.temperature, self.micro_batch_tokens
+            episodes,
+            self._actions(episodes),
+            self.reference,
+            self.sampling.temperature,
+            self.micro_batch_tokens,
         )
         new = ranks.total(moments(experience.scores))
         seen = new + new.new_tensor(self.carried.score_moments)
@@ -147,11 +169,20 @@ class RLModule(PolicyModule):
 
         measures = episodes.measures() | {
             "kl": (experience.old_logprobs - experience.reference_logprobs).sum(dim=1),
-            "entropy": episodes.samples.entropy[experience.mask],
+            "entropy": episodes.samples.entropy[length_mask(experience.responses, self.device)],
         }
         self.train_means.add({f"rollout/{name}": value for name, value in measures.items()})
         self.train_means.add({"time/collect_seconds": time.perf_counter() - started})
         return experience
+
+    def _actions(self, episodes: Episodes) -> Actions:
+        if self.credit == "token":
+            return Actions()
+        spelled, lengths = spell(self.policy.tokenizer, episodes.samples.responses), []
+        for text, tokens in zip(episodes.texts, spelled, strict=True):
+            inner = {end for end in self.task.step_ends(text, tokens) if 0 < end < len(tokens)}
+            lengths.append([b - a for a, b in pairwise([0, *sorted(inner), len(tokens)])])
+        return Actions(lengths)
 
     def finish_round(self, means: dict[str, float]) -> dict[str, float]:
         used = self.carried.kl_coef
@@ -225,3 +256,7 @@ class RLModule(PolicyModule):
         self.carried = Carried(**checkpoint["carried"])
         if self.carried.swaps:
             self._keep_initial()  # a place for its weights to load into
+
+
+def _entropy(actions: Actions, reading: Reading, temperature: float) -> Tensor:
+    return actions.total(reading.entropy(temperature))

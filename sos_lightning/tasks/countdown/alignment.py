@@ -7,10 +7,10 @@ from statistics import fmean
 from typing import Any
 
 from sos_lightning.tasks.countdown import dialects
-from sos_lightning.tasks.countdown.events import Event, Outcome, State
+from sos_lightning.tasks.countdown.events import Event, State, is_goal
 from sos_lightning.tasks.countdown.problem import Problem
 from sos_lightning.tasks.countdown.statistics import correctness_alignment
-from sos_lightning.tasks.countdown.steps import Numbers, Step
+from sos_lightning.tasks.countdown.steps import Numbers, left_by
 from sos_lightning.tasks.countdown.strategies import PAPER_STRATEGIES, STRATEGIES
 from sos_lightning.tasks.countdown.verifier import Replay
 
@@ -36,7 +36,7 @@ def try_strategies(problem: Problem, trace: str, within_limits: WithinLimits) ->
     attempts = {}
     for name in PAPER_STRATEGIES:
         events = list(STRATEGIES[name](problem, rng))
-        solved = isinstance(events[-1], Outcome) and events[-1].goal
+        solved = is_goal(events[-1])
         ours = {tuple(sorted(event.nums)) for event in events if type(event) is State}
         shared = len(ours & theirs) / max(len(ours), len(theirs))
         attempts[name] = Attempt(solved, solved and within_limits(events), shared)
@@ -65,16 +65,8 @@ def visited_states(problem: Problem, trace: str) -> set[Numbers]:
         slip = replay.check(event)
         if type(event) is State and not slip:
             nums = tuple(sorted(event.nums))
-            if nums == _left_by(problem.nums, event.path):
+            if nums == left_by(problem.nums, event.path):
                 states.add(nums)
         if replay.finished:
             break
     return states
-
-
-def _left_by(nums: Numbers, path: Sequence[Step | str]) -> Numbers | None:
-    for step in path:
-        if isinstance(step, str) or not (step.is_correct() and step.is_available(nums)):
-            return None
-        nums = step.apply(nums)
-    return tuple(sorted(nums))

@@ -71,3 +71,7 @@ class Garbled:
 
 
 Event = State | Explore | Generate | Move | Outcome | GiveUp | Garbled
+
+
+def is_goal(event: Event) -> bool:
+    return type(event) is Outcome and event.goal

@@ -17,6 +17,9 @@ MAX_NUMBERS = 6
 MAX_VALUE = 1_000_000
 MAX_TRACE_CHARACTERS = 100_000_000
 
+BUDGET = 62
+"""The explored steps that the paper's 4,096-token context holds."""
+
 HELD_OUT_TARGETS = (14, 39, 41, 57, 62, 81, 87, 89, 96)
 """The targets of the public Countdown-4 test set."""
 

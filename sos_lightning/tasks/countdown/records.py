@@ -8,7 +8,7 @@ from typing import Any
 
 from sos_lightning.errors import UserError
 from sos_lightning.tasks.countdown import dialects
-from sos_lightning.tasks.countdown.events import Explore, Outcome, State
+from sos_lightning.tasks.countdown.events import Explore, State, is_goal
 from sos_lightning.tasks.countdown.problem import MAX_TRACE_CHARACTERS, Problem
 from sos_lightning.tasks.countdown.solver import solve
 from sos_lightning.tasks.countdown.strategies import choose_strategy
@@ -28,7 +28,7 @@ def make_record(problem: Problem, strategy: str, dialect: str, rng: Random) -> d
             f"{MAX_TRACE_CHARACTERS:,} characters: choose a bfs strategy or optimal"
         )
 
-    solved = isinstance(events[-1], Outcome) and events[-1].goal
+    solved = is_goal(events[-1])
     steps = [event.step for event in events if type(event) is Explore]
     if solved:
         state = next(event for event in reversed(events) if isinstance(event, State))

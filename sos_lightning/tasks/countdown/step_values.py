@@ -1,4 +1,4 @@
-"""Turn the critic's value for each token into one for each explored step."""
+"""Where a response's explored steps lie among its tokens."""
 
 import re
 from bisect import bisect_left
@@ -12,17 +12,22 @@ _STEPS = {
 }
 
 
+def step_ends(response: str, tokens: Sequence[str], dialect: str) -> list[int]:
+    """For each explored step, the count of tokens up to its end."""
+    starts = [0, *accumulate(map(_ink, tokens))]
+    ends, position, written = [], 0, 0
+    for step in _STEPS[dialect].finditer(response):
+        written += _ink(response[position : step.end()])
+        position = step.end()
+        ends.append(bisect_left(starts, written))
+    return ends
+
+
 def step_values(
     response: str, tokens: Sequence[str], values: Sequence[float], dialect: str
 ) -> list[float]:
     """The value once each step is written. `values[i]` is the value before `tokens[i]`."""
-    starts = [0, *accumulate(map(_ink, tokens))]
-    found, position, written = [], 0, 0
-    for step in _STEPS[dialect].finditer(response):
-        written += _ink(response[position : step.end()])
-        position = step.end()
-        found.append(values[min(bisect_left(starts, written), len(tokens) - 1)])
-    return found
+    return [values[min(end, len(tokens) - 1)] for end in step_ends(response, tokens, dialect)]
 
 
 def _ink(text: str) -> int:

@@ -61,11 +61,15 @@ def steps_between(a: int, b: int) -> tuple[Step, ...]:
     return steps
 
 
-def solves(problem: Problem, chain: Iterable[Step | str]) -> bool:
-    """Whether `chain` is legal, uses each of the problem's numbers once and gives the target."""
-    nums = problem.nums
+def left_by(nums: Numbers, chain: Iterable[Step | str]) -> Numbers | None:
+    """The numbers that `chain` leaves, ascending, or None if one of its steps is illegal."""
     for step in chain:
         if isinstance(step, str) or not (step.is_correct() and step.is_available(nums)):
-            return False
+            return None
         nums = step.apply(nums)
-    return nums == (problem.target,)
+    return tuple(sorted(nums))
+
+
+def solves(problem: Problem, chain: Iterable[Step | str]) -> bool:
+    """Whether `chain` is legal, uses each of the problem's numbers once and gives the target."""
+    return left_by(problem.nums, chain) == (problem.target,)

@@ -1,4 +1,4 @@
-"""The teachers: the paper's twelve searches, their mix, and the optimal path.
+"""The teachers: the paper's twelve searches, their mix, the optimal path, and the names of all.
 
 A strategy is any function from a problem and a random generator to events.
 """
@@ -14,6 +14,7 @@ from operator import itemgetter
 from random import Random
 
 from sos_lightning.errors import require
+from sos_lightning.files.imports import import_function, is_import_path
 from sos_lightning.tasks.countdown.events import (
     ROOT,
     Event,
@@ -23,7 +24,9 @@ from sos_lightning.tasks.countdown.events import (
     Move,
     Outcome,
     State,
+    is_goal,
 )
+from sos_lightning.tasks.countdown.ordered import ordered
 from sos_lightning.tasks.countdown.problem import Problem
 from sos_lightning.tasks.countdown.solver import solve
 from sos_lightning.tasks.countdown.steps import Numbers, Step, steps_between
@@ -98,7 +101,7 @@ def depth_first(problem: Problem, rng: Random, heuristic: Heuristic) -> Iterator
 
     for event in visit(ROOT, State(target, problem.nums, ())):
         yield event
-        if type(event) is Outcome and event.goal:
+        if is_goal(event):
             return
 
 
@@ -162,21 +165,29 @@ _BREADTH_FIRST: dict[str, Strategy] = {
     for beam in range(1, 6)
 }
 PAPER_STRATEGIES = (*_DEPTH_FIRST, *_BREADTH_FIRST)
-STRATEGIES: dict[str, Strategy] = {**_DEPTH_FIRST, **_BREADTH_FIRST, "optimal": optimal}
+STRATEGIES: dict[str, Strategy] = {
+    **_DEPTH_FIRST,
+    **_BREADTH_FIRST,
+    "optimal": optimal,
+    "ordered": ordered,
+}
 
 # Twenty equal shares: a quarter for each depth-first search, a twentieth for each of the others.
 _MIX = (*_DEPTH_FIRST,) * 5 + (*_BREADTH_FIRST,)
 
 
 def check_strategy(name: str) -> None:
-    names = ("mix", *STRATEGIES)
-    require(name in names, f"unknown strategy {name!r}: choose from {', '.join(names)}")
+    choose_strategy(name, Random(0))
 
 
 def choose_strategy(name: str, rng: Random) -> tuple[str, Strategy]:
-    """The strategy that a name stands for, with its own name: `mix` draws one of the twelve."""
+    """The strategy that a name or an import path stands for. `mix` draws one of the twelve."""
     if name == "mix":
         name = rng.choice(_MIX)
-    elif name not in STRATEGIES:
-        check_strategy(name)
-    return name, STRATEGIES[name]
+    if name in STRATEGIES:
+        return name, STRATEGIES[name]
+    require(
+        is_import_path(name),
+        f"unknown strategy {name!r}: choose from mix, {', '.join(STRATEGIES)}, or an import path",
+    )
+    return name, import_function(name, "strategy")

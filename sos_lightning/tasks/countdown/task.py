@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields, replace
 from pathlib import Path
+from random import Random
 from typing import TYPE_CHECKING, Any
 
 from sos_lightning.errors import UserError, require
 from sos_lightning.tasks.countdown import dialects
 from sos_lightning.tasks.countdown.coverage import ranges_of, widened
-from sos_lightning.tasks.countdown.problem import Problem, check_problem
+from sos_lightning.tasks.countdown.guidance import guide
+from sos_lightning.tasks.countdown.problem import BUDGET, Problem, check_problem
+from sos_lightning.tasks.countdown.step_values import step_ends
 from sos_lightning.tasks.countdown.verifier import Verdict, paper_score, verify
 from sos_lightning.tasks.task import Row, Rows, Scores, Split, Task
 
@@ -37,7 +40,7 @@ class CountdownTask(Task):
     def __init__(
         self,
         dialect: str = "compact",
-        budget: int | None = 62,
+        budget: int | None = BUDGET,
         step_cost: float | None = None,
         target: int | None = None,
     ) -> None:
@@ -98,9 +101,7 @@ class CountdownTask(Task):
     def verdict(self, row: Row, response: str) -> Verdict:
         """The verdict on a response, without its prompt, within the budget."""
         problem = _problem(row)
-        # Decoding drops the space before a response's first word.
-        trace = f"{dialects.prompt_text(problem, self.dialect)} {response}"
-        verdict = verify(problem, trace, self.dialect)
+        verdict = verify(problem, self._trace(problem, response), self.dialect)
         if self.budget is not None and verdict.explored > self.budget:
             return replace(verdict, solved=False, solved_published=False, solution=None)
         return verdict
@@ -126,6 +127,18 @@ class CountdownTask(Task):
             )
         return dialects.after_prompt(row["search_path"], problem, self.dialect)
 
+    def step_ends(self, response: str, tokens: Sequence[str]) -> list[int]:
+        return step_ends(response, tokens, self.dialect)
+
+    def repair(self, row: Row, response: str, rng: Random) -> str | None:
+        problem = _problem(row)
+        events = guide(
+            problem, dialects.read(self._trace(problem, response), problem, self.dialect), rng
+        )
+        if events is None:
+            return None
+        return dialects.after_prompt(dialects.write(events, self.dialect), problem, self.dialect)
+
     def tokenizer(self) -> PreTrainedTokenizerBase:
         from sos_lightning.tasks.countdown.tokenizer import build_tokenizer
 
@@ -148,6 +161,10 @@ class CountdownTask(Task):
             require(name in options or not required[name], f"generating data needs {name!r}")
         settings = DatasetSettings(**{"dialect": self.dialect, **options})
         return generate_dataset(Path(folder), settings, workers)
+
+    def _trace(self, problem: Problem, response: str) -> str:
+        # Decoding drops the space before a response's first word.
+        return f"{dialects.prompt_text(problem, self.dialect)} {response}"
 
     def _score(self, row: Row, verdict: Verdict) -> float:
         if self.step_cost is None:

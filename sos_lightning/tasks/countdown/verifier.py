@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from math import comb, prod
+from typing import Any
 
 from sos_lightning.tasks.countdown import dialects
 from sos_lightning.tasks.countdown.events import (
@@ -16,9 +17,10 @@ from sos_lightning.tasks.countdown.events import (
     Outcome,
     State,
 )
-from sos_lightning.tasks.countdown.problem import Problem
+from sos_lightning.tasks.countdown.problem import Problem, check_problem
 from sos_lightning.tasks.countdown.published import passes_published_check
 from sos_lightning.tasks.countdown.steps import Step, solves
+from sos_lightning.tasks.task import Row
 
 ERROR_KINDS = ("arithmetic", "exploration", "formatting", "other")
 
@@ -66,6 +68,18 @@ def paper_score(problem: Problem, verdict: Verdict) -> float:
     """0 if unsolved, else 1 less the share of the whole search tree that was explored."""
     leaves = prod(4 * comb(n, 2) for n in range(2, len(problem.nums) + 1))
     return max(0.0, 1 - (verdict.explored + 1) / leaves) if verdict.solved else 0.0
+
+
+def judge(row: Row) -> dict[str, Any]:
+    """A row's problem, which it may lack, with the verdict and score of its trace."""
+    if row["nums"] is None or row["target"] is None:
+        errors = {**dict.fromkeys(ERROR_KINDS, 0), "formatting": 1}
+        verdict, score = Verdict(False, False, 0, errors, None), 0.0
+    else:
+        problem = check_problem(row["nums"], row["target"])
+        verdict = verify(problem, row["search_path"])
+        score = paper_score(problem, verdict)
+    return {"nums": row["nums"], "target": row["target"], **asdict(verdict), "score": score}
 
 
 class Replay:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import math
-import pkgutil
 import re
 import reprlib
 import traceback
@@ -14,7 +13,7 @@ from functools import cached_property
 from typing import Any
 
 from sos_lightning.errors import UserError, require
-from sos_lightning.files.imports import search_working_folder
+from sos_lightning.files.imports import import_function, is_import_path
 from sos_lightning.tasks.task import Row, Scores
 
 _LARGEST_FLOAT32 = 3.4e38  # a larger score would be infinite as a tensor
@@ -73,7 +72,7 @@ class FunctionReward(Reward):
 
     def __init__(self, function: str, options: dict[str, Any] | None = None) -> None:
         require(
-            re.fullmatch(r"\w+(\.\w+)*[.:]\w+(\.\w+)*", function),
+            is_import_path(function),
             f"reward function {function!r} must be an import path, such as my_rewards.brevity",
         )
         self.function = function
@@ -108,18 +107,7 @@ class FunctionReward(Reward):
 
     @cached_property
     def _function(self) -> Callable[..., Any]:
-        search_working_folder()
-        try:
-            # With a colon, a module that fails to import is not reported as a missing attribute.
-            function = pkgutil.resolve_name(
-                self.function if ":" in self.function else ":".join(self.function.rsplit(".", 1))
-            )
-        except Exception as error:
-            raise UserError(
-                f"cannot import the reward {self.function}: {type(error).__name__}: {error}"
-            ) from error
-        require(callable(function), f"reward {self.function} is not a function")
-        return function
+        return import_function(self.function, "reward")
 
 
 class WeightedSum(Reward):

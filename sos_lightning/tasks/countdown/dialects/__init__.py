@@ -70,9 +70,10 @@ def after_prompt(trace: str, problem: Problem, dialect: str) -> str:
 def stated_problem(text: str) -> Problem | None:
     """The problem that a trace starts with, if it starts with one that is within the limits."""
     text = _strip_start(text)
-    prompt = compact.first_state(" ".join(text[:1000].split())) or paper.first_state(text)
+    found = compact.first_state(" ".join(text[:1000].split()))
+    state = found[0] if found else paper.first_state(text)
     try:
-        return prompt and check_problem(prompt[0].nums, prompt[0].target)
+        return state and check_problem(state.nums, state.target)
     except UserError:
         return None
 

@@ -75,11 +75,10 @@ def read(text: str, problem: Problem) -> Iterator[Event]:
             yield _read_line(line, problem.target)
 
 
-def first_state(text: str) -> tuple[State, int] | None:
-    """The state in the prompt, and where the prompt ends."""
-    end = text.find("\n") + 1 or len(text)
-    event = _read_line(text[:end].strip(), 0)
-    return (event, end) if isinstance(event, State) else None
+def first_state(text: str) -> State | None:
+    """The state in the prompt."""
+    event = _read_line(text.partition("\n")[0].strip(), 0)
+    return event if isinstance(event, State) else None
 
 
 def _read_line(line: str, target: int) -> Event:

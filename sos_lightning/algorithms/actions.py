@@ -1,0 +1,40 @@
+"""What earns credit: each token, or each run of tokens that makes one step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
+
+
+@dataclass(frozen=True)
+class Actions:
+    """Turns [batch, response] tensors into [batch, actions] ones, with zeros as padding."""
+
+    lengths: Sequence[Sequence[int]] | None = None  # tokens an action; None is one each
+
+    def select(self, rows: Sequence[int]) -> "Actions":
+        return self if self.lengths is None else Actions([self.lengths[row] for row in rows])
+
+    def total(self, per_token: Tensor) -> Tensor:
+        """The sum over each action's tokens, as its log-probability is."""
+        if self.lengths is None:
+            return per_token
+        starts, ends = self._bounds(per_token.device)
+        sums = pad(per_token.double().cumsum(dim=1), (1, 0))
+        return (sums.gather(1, ends) - sums.gather(1, starts)).to(per_token.dtype)
+
+    def first(self, per_token: Tensor) -> Tensor:
+        """The entry at each action's first token, as the value of the state before it is."""
+        if self.lengths is None:
+            return per_token
+        starts, ends = self._bounds(per_token.device)
+        return per_token.gather(1, starts * (starts < ends)) * (starts < ends)
+
+    def _bounds(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        rows = [torch.tensor(row) for row in self.lengths or ()]
+        lengths = pad_sequence(rows, batch_first=True).to(device)
+        ends = lengths.cumsum(dim=1)
+        return ends - lengths, ends
