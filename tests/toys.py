@@ -90,6 +90,12 @@ class WriteA(Task):
     def demonstration(self, row):
         return " a b" * (1 + row["id"] % 4)
 
+    def step_ends(self, response, tokens):
+        return range(2, len(tokens), 2)
+
+    def repair(self, row, response, rng):
+        return " a a"
+
     def tokenizer(self):
         return tokenizer()
 
@@ -115,7 +121,7 @@ def rl_module(policy=None, lr=3e-3, task=None, **options):
     return RLModule(task=task or WriteA(), policy=policy or spec(), **options)
 
 
-def fit(module, data=None, rounds=2, **options):
+def fit(module, data=None, rounds=2, start=None, **options):
     """Train with a plain Trainer, and return it."""
     seed_everything(0, verbose=False)
     quiet = dict.fromkeys(
@@ -126,7 +132,7 @@ def fit(module, data=None, rounds=2, **options):
     data = data or RolloutDataModule(source="toy", rollouts=16, batch_size=8)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")
-        trainer.fit(module, datamodule=data)
+        trainer.fit(module, datamodule=data, ckpt_path=start)
     return trainer
 
 
@@ -156,6 +162,9 @@ def write_config(path, kind="rl"):
         module, loader = "SupervisedModule", "DemonstrationDataModule"
         data = {"batch_size": 6, "round_steps": 3}
         model["optimizer"] = {"class_path": "sos_lightning.training.Muon"}
+        if kind == "guided":
+            loader = "SelfTrainingDataModule"
+            data |= {"rollouts": 9, "repairs": 1}
     config = {
         "trainer": trainer,
         "model": {"class_path": f"sos_lightning.training.{module}", "init_args": model},

@@ -66,7 +66,7 @@ def assemble(stored: Stored, spec: PolicySpec, kind: CriticKind | None) -> Polic
     for network in policy.networks():
         choose_trainable(network, spec)
         if spec.gradient_checkpointing:
-            network.gradient_checkpointing_enable({"use_reentrant": False})
+            network.activation_checkpointing_enable({"use_reentrant": False})
     if onednn_is_faster():
         use_onednn(policy)
     return policy.train()

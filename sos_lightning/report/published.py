@@ -3,9 +3,9 @@
 from sos_lightning.report.tables import Cell, Table
 
 _COLUMNS = ["Held-out inputs", "Held-out targets", "Unsolved set", "Difficult set"]
-_SCRIPTS = "The paper's plotting scripts"
-_SUMMARIES = "Secondary summaries of the paper"
-_BOTH = "First figure: secondary summaries. Others: the paper's plotting scripts"
+_SCRIPTS = "The plotting scripts of arXiv 2404.03683"
+_SUMMARIES = "arXiv 2404.03683, at second hand: not checked against its text"
+_BOTH = "First figure: arXiv 2404.03683, at second hand. Others: its plotting scripts"
 _DIFFUSION = "arXiv 2410.14157, table 1"
 _FIGURES = [
     ("Optimal paths, 250M", ["25.73%", "", "", ""], _SUMMARIES),
@@ -15,7 +15,7 @@ _FIGURES = [
     (
         "Guided, with PPO, 250M",
         ["about 75%", "about 73%", "", ""],
-        "A review of arXiv 2410.02992v1",
+        "arXiv 2410.02992v1, at second hand",
     ),
     ("GPT-2 without search, 6M", ["", "31.9%", "", ""], _DIFFUSION),
     ("GPT-2 without search, 85M", ["", "45.8%", "", ""], _DIFFUSION),

@@ -7,14 +7,18 @@ from torch.testing import assert_close
 
 from sos_lightning.algorithms import (
     APA,
+    AWR,
     GAE,
+    GRPO,
     PPO,
+    RLOO,
     AdvantageInputs,
     KLPenalty,
     LossInputs,
     ScoreScaling,
     ValueLoss,
 )
+from sos_lightning.algorithms.actions import Actions
 from sos_lightning.algorithms.rewards import token_rewards
 from sos_lightning.algorithms.statistics import explained_variance, moments, standardize
 from sos_lightning.errors import UserError
@@ -116,3 +120,35 @@ def test_scores_are_scaled_and_then_clipped():
 def test_a_meaningless_setting_is_refused_by_name(make, cause):
     with pytest.raises(UserError, match=cause):
         make()
+
+
+def test_a_horizon_so_short_that_the_kl_weight_could_turn_negative_is_refused():
+    with pytest.raises(UserError, match="negative"):
+        KLPenalty(0.1, target=1, horizon=10).adapt(0.1, kl=0, episodes=60)
+
+
+def test_awr_weights_by_the_capped_exponential_of_the_advantage():
+    loss = AWR(2, max_weight=3)(inputs([-1.0, -2, -0.5], [0.0] * 3, [0.0] * 3, [2.0, 0, 500]))
+    assert_close(loss.per_token, tensor([[math.e, 2, 1.5]]))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "expected"),
+    [
+        (GRPO(normalize=False), [-1, 0, 1, 0, 0, 0]),
+        (GRPO(), [-1 / 1.0001, 0, 1 / 1.0001, 0, 0, 0]),
+        (RLOO(), [-1.5, 0, 1.5, 0, 0, 0]),
+    ],
+)
+def test_group_baselines_compare_the_summed_rewards_within_each_group(estimator, expected):
+    rewards = tensor([[0.0, 9], [0.5, 0.5], [0, 2], [5, 0], [5, 0], [0, 5]])
+    mask = torch.ones(6, 2, dtype=torch.bool)
+    mask[0, 1] = False
+    advantages, _ = estimator(AdvantageInputs(rewards, torch.zeros(6, 2), mask, group_size=3))
+    assert_close(advantages, tensor(expected).float()[:, None] * mask)
+
+
+def test_an_action_sums_its_tokens_and_takes_the_value_before_its_first():
+    actions, per_token = Actions([[1, 2, 1], [2]]), tensor([[1.0, 2, 4, 8], [16, 32, 99, 99]])
+    assert actions.total(per_token).tolist() == [[1, 6, 8], [48, 0, 0]]
+    assert actions.first(per_token).tolist() == [[1, 2, 8], [16, 0, 0]]

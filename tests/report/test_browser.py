@@ -93,6 +93,23 @@ def test_filters_and_choosers_show_the_right_searches(make_run, browse):
     }
 
 
+@pytest.mark.parametrize("width", [375, 1280])
+def test_the_page_does_not_scroll_sideways(make_run, browse, width):
+    # Headless Chromium has a least window width, so the page goes into a frame.
+    steps = f"""
+        const frame = document.body.appendChild(document.createElement("iframe"));
+        frame.style.cssText = "border: 0; width: {width}px";
+        const inner = frame.contentDocument;
+        inner.head.append(...all("style").map((style) => style.cloneNode(true)));
+        inner.body.append(...all("body > :not(iframe, script)"));
+        seen.searches = inner.querySelectorAll("article.search").length;
+        seen.width = inner.documentElement.scrollWidth;
+    """
+    seen = browse([make_run(), make_run("other")], steps)
+    assert seen["searches"] > 0
+    assert seen["width"] <= width
+
+
 def test_hostile_text_is_shown_and_never_run(make_run, make_text_run, browse):
     folders = [
         make_run("<img src=x onerror=ran=1>", lambda_=HOSTILE, slip=HOSTILE),

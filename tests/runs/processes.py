@@ -57,6 +57,9 @@ class Saboteur(Callback):
     def on_train_batch_end(self, trainer, *_):
         self.strike("step", trainer)
 
+    def on_validation_batch_end(self, trainer, *_):
+        self.strike("validating", trainer)
+
     def on_save_checkpoint(self, trainer, *_):
         def save_half(checkpoint, file):
             torch.serialization.save(checkpoint, file)
@@ -111,3 +114,7 @@ def assert_identical(folder, expected):
         json.loads(line)["step"] for line in (folder / "timings.jsonl").read_text().splitlines()
     ]
     assert timed == [row["step"] for row in toys.metrics(folder) if "round" in row]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}

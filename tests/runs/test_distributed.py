@@ -52,6 +52,17 @@ def test_ranks_agree_stop_together_and_resume_exactly_however_they_are_launched(
     assert_close(assert_ranks_agree(tmp_path / "states"), weights, atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("kind", ["supervised", "guided"])
+def test_supervised_training_on_two_ranks_resumes_exactly(tmp_path, kind):
+    config = toys.write_config(tmp_path / "toy.yaml", kind)
+    unbroken = run(*line(config, tmp_path / "unbroken", *TWO))
+    assert unbroken.returncode == 0, unbroken.stderr
+    broken = line(config, tmp_path / "broken", *TWO)
+    assert run(*broken, SABOTAGE="step 11 0 SIGKILL").returncode != 0
+    assert run(*broken).returncode == 0
+    assert_identical(tmp_path / "broken", tmp_path / "unbroken")
+
+
 def test_two_ranks_under_slurm_compute_what_one_process_does(tmp_path):
     """So prompts are disjoint, and whitening, losses, KL control and validation are global."""
     config = toys.write_config(tmp_path / "toy.yaml")

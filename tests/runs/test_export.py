@@ -126,3 +126,7 @@ def test_a_downloaded_model_samples_as_generate_does():
     for prompt, response in zip(prompts, samples.responses, strict=True):
         expected = policy.model.generate(torch.tensor([prompt]), max_new_tokens=6, do_sample=False)
         assert prompt + response == expected[0].tolist()
+
+
+def test_an_export_after_rl_keeps_the_models_dropout_settings(finished):
+    assert AutoModelForCausalLM.from_pretrained(finished() / "model").config.resid_pdrop == 0.1

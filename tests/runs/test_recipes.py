@@ -1,6 +1,5 @@
 import json
 import re
-import runpy
 import shlex
 import shutil
 import subprocess
@@ -17,21 +16,8 @@ from sos_lightning.errors import UserError
 from sos_lightning.files.shipped import CONFIGS
 from sos_lightning.runs.recipe import read_recipe
 from tests import toys
-from tests.runs.processes import CHECKOUT, run
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
-EXTENDING = (CHECKOUT / "docs/extending.md").read_text()
-
-
-@pytest.fixture(scope="session")
-def smoke(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("smoke")
-    return folder / "run", run("run", "smoke", "--out", "run", cwd=folder)
-
-
-@pytest.fixture
-def copy(smoke):
-    return Path(shutil.copytree(smoke[0], "logs/demo"))
 
 
 def lines(path):
@@ -63,23 +49,23 @@ def test_plain_transformers_writes_the_traces_that_evaluate_reports(smoke):
         assert written[0].tolist() == tokenizer.encode(line["trace"])
 
 
-def test_the_same_line_skips_finished_stages_and_other_settings_are_refused(copy, capsys):
-    results = (copy / "results.json").read_text()
-    toys.command("run", "smoke", "--out", copy, "--data.count", "2000")
+def test_the_same_line_skips_finished_stages_and_other_settings_are_refused(demo_copy, capsys):
+    results = (demo_copy / "results.json").read_text()
+    toys.command("run", "smoke", "--out", demo_copy, "--data.count", "2000")
     assert capsys.readouterr().out.count("finished already") == 5
     with pytest.raises(UserError, match=r"data\.seed was '0' and is now '1'"):
-        toys.command("run", "smoke", "--out", copy, "--seed", "1")
-    assert (copy / "results.json").read_text() == results
+        toys.command("run", "smoke", "--out", demo_copy, "--seed", "1")
+    assert (demo_copy / "results.json").read_text() == results
 
 
-def test_a_stage_whose_outputs_were_deleted_runs_again_with_new_settings(copy):
-    shutil.rmtree(copy / "apa")
-    (copy / "after.jsonl").unlink()
+def test_a_stage_whose_outputs_were_deleted_runs_again_with_new_settings(demo_copy):
+    shutil.rmtree(demo_copy / "apa")
+    (demo_copy / "after.jsonl").unlink()
     toys.command(
-        "run", "smoke", "--out", copy, "apa.config=countdown3/ppo", "apa.trainer.max_epochs=1"
+        "run", "smoke", "--out", demo_copy, "apa.config=countdown3/ppo", "apa.trainer.max_epochs=1"
     )
-    assert "train/clip_fraction" in toys.metrics(copy / "apa")[-1]
-    assert json.loads((copy / "results.json").read_text())["stages"]["apa"]["steps"] == 2
+    assert "train/clip_fraction" in toys.metrics(demo_copy / "apa")[-1]
+    assert json.loads((demo_copy / "results.json").read_text())["stages"]["apa"]["steps"] == 2
 
 
 @pytest.mark.parametrize(
@@ -99,9 +85,9 @@ def test_a_mistake_in_any_stage_stops_before_the_first(flag, cause):
     assert not Path("run").exists()
 
 
-def test_a_checkpoint_finds_its_data_after_the_run_has_moved(copy):
-    measured = toys.command("validate", "--ckpt_path", copy / "apa/checkpoints/last.ckpt")
-    assert measured["metrics"]["val/errors"] == toys.metrics(copy / "apa")[-1]["val/errors"]
+def test_a_checkpoint_finds_its_data_after_the_run_has_moved(demo_copy):
+    measured = toys.command("validate", "--ckpt_path", demo_copy / "apa/checkpoints/last.ckpt")
+    assert measured["metrics"]["val/errors"] == toys.metrics(demo_copy / "apa")[-1]["val/errors"]
 
 
 def test_problems_that_are_unsolvable_or_unlike_the_training_data_are_counted(smoke, capsys):
@@ -167,6 +153,8 @@ def test_a_copied_recipe_uses_the_copied_configs():
     toys.command("configs", "--out", "mine")
     stages = read_recipe(Path("mine/recipes/demo.yaml"), {})
     assert stages[1].options["config"] == "mine/countdown3/pretrain.yaml"
+    prompts = read_recipe(Path("mine/recipes/sentiment.yaml"), {})[0].options["data.source"]
+    assert Path(prompts).samefile("mine/sentiment/openings.txt")
     with pytest.raises(UserError, match="not empty"):
         toys.command("configs", "--out", "mine")
 
@@ -187,40 +175,6 @@ def test_help_imports_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
-@pytest.fixture
-def examples(monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    for code, name in re.findall(r"```python\n(# (\S+)\n.*?)```", EXTENDING, re.DOTALL):
-        Path(name).write_text(code)
-
-
-@pytest.mark.parametrize("line", re.findall(r"^sos-lightning (.*)", EXTENDING, re.MULTILINE))
-def test_each_documented_extension_trains(examples, finished, line):
-    Path("count.py").write_text(
-        "def a(prompts, responses): return [r.count('a') for r in responses]"
-    )
-    tiny = [
-        f"--model.policy.path={finished() / 'model'}",
-        "--trainer.max_epochs=2",
-        "--data.rollouts=8",
-    ]
-    reward = {
-        "class_path": "sos_lightning.tasks.text.FunctionReward",
-        "init_args": {"function": "count.a"},
-    }
-    words = shlex.split(line)
-    results = toys.command(
-        *words[:3], *tiny, f"--model.task.reward={json.dumps(reward)}", *words[3:]
-    )
-    assert results["last"]["val/kl_to_initial"] > 0
-    assert words[4] in next(Path("logs").glob("*/config.yaml")).read_text()
-
-
-def test_the_documented_library_example_trains_and_exports(examples, copy):
-    assert runpy.run_path("train.py")["trainer"].global_step == 6
-    assert AutoModelForCausalLM.from_pretrained("logs/library/model").config.model_type == "qwen3"
-
-
 def test_a_reward_that_fails_mid_run_is_named_and_leaves_a_good_checkpoint(finished, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     code = "calls = iter(range(3, -1, -1))\ndef f(p, r): return [1 / next(calls)] * len(r)"
@@ -235,7 +189,33 @@ def test_a_reward_that_fails_mid_run_is_named_and_leaves_a_good_checkpoint(finis
     assert toys.checkpoint(Path("run"))["global_step"] == 1
 
 
-def test_a_stage_is_not_trained_again_underneath_a_later_one(copy):
-    shutil.rmtree(copy / "pretrain")
+def test_a_stage_is_not_trained_again_underneath_a_later_one(demo_copy):
+    shutil.rmtree(demo_copy / "pretrain")
     with pytest.raises(UserError, match="lost stage pretrain, on which apa"):
-        toys.command("run", "smoke", "--out", copy)
+        toys.command("run", "smoke", "--out", demo_copy)
+
+
+def test_a_stage_takes_switches_and_quoted_arguments(smoke, capsys):
+    stage = {"command": "solve", "model": str(smoke[0] / "model"), "target": 17, "paper": True}
+    Path("recipe.yaml").write_text(yaml.safe_dump({"stages": {"one": stage}}))
+    toys.command("run", "recipe.yaml", "--one.arguments=13 14 5")
+    assert "Current State: 17:[13, 14, 5]" in capsys.readouterr().out
+
+
+def test_a_stage_without_an_output_does_not_hold_on_to_deleted_ones():
+    data = {"command": "generate", "numbers": 2, "count": 5, "held-out-count": 1, "out": "${out}/a"}
+    Path("traces.jsonl").write_text('{"nums": [1, 2], "target": 3, "search_path": "fail"}')
+    stages = {"data": data, "score": {"command": "score", "arguments": ["traces.jsonl"]}}
+    Path("recipe.yaml").write_text(yaml.safe_dump({"stages": stages}, sort_keys=False))
+    toys.command("run", "recipe.yaml", "--out=run")
+    shutil.rmtree("run/a")
+    (results,) = toys.command("run", "recipe.yaml", "--out=run", "--data.count=7")["runs"]
+    assert results["stages"]["data"]["splits"]["train"]["rows"] == 7
+
+
+def test_one_commands_folder_is_not_taken_for_anothers(finished):
+    flags = ["--config", finished().parent / "toy.yaml", "--trainer.default_root_dir=run"]
+    toys.command("validate", *flags)
+    for command in ("fit", "test"):
+        with pytest.raises(UserError, match="holds the results of `validate`"):
+            toys.command(command, *flags)

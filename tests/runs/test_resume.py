@@ -5,7 +5,10 @@ import signal
 import time
 
 import pytest
+from lightning import Callback
+from torch.testing import assert_close
 
+from sos_lightning.training import AtomicCheckpointIO, Checkpointer
 from tests import toys
 from tests.runs.processes import SABOTEUR, assert_identical, finish, run, start
 
@@ -59,6 +62,40 @@ def test_a_signal_finishes_the_round_saves_and_prints_the_line_that_resumes(
         patch.chdir(tmp_path)
         toys.command(*printed)
     assert_identical(folder, finished())
+
+
+def test_ctrl_c_while_measuring_prints_the_line_to_run_again(finished, tmp_path):
+    line = ["validate", *fit_line(finished(), tmp_path)[1:]]
+    stopped = run(*line, SABOTAGE="validating 0 0 SIGINT")
+    assert stopped.returncode == 130
+    assert "To go on: sos-lightning validate" in stopped.stderr
+
+
+def test_a_plain_trainer_resumes_exactly_from_a_checkpoint_between_validations(tmp_path):
+    class Stop(Callback):
+        def on_train_epoch_start(self, trainer, module):
+            if trainer.current_epoch == 3:
+                raise InterruptedError
+
+    def fit(folder, *callbacks, start=None):
+        module = toys.rl_module()
+        toys.fit(
+            module,
+            rounds=5,
+            start=start,
+            callbacks=[Checkpointer(every_n_rounds=3), *callbacks],
+            plugins=[AtomicCheckpointIO()],
+            enable_checkpointing=True,
+            check_val_every_n_epoch=2,
+            default_root_dir=folder,
+        )
+        return module.state_dict()
+
+    with pytest.raises(InterruptedError):
+        fit(tmp_path, Stop())
+    assert toys.checkpoint(tmp_path)["rounds"] == 3
+    resumed = fit(tmp_path, start=tmp_path / "checkpoints/last.ckpt")
+    assert_close(resumed, fit(tmp_path / "unbroken"), atol=0, rtol=0)
 
 
 def test_a_second_ctrl_c_leaves_at_once(finished, tmp_path):

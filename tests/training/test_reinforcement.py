@@ -164,10 +164,11 @@ def test_a_loss_can_follow_the_entropys_gradient():
     assert rounds[-1]["rollout/entropy"] < rounds[1]["rollout/entropy"] / 2
 
 
+@pytest.mark.parametrize("device", [None, "cpu"])
 @pytest.mark.parametrize("mode", MODES)
-def test_a_swap_moves_the_reference_to_the_policy_and_keeps_the_initial_model(mode):
+def test_a_swap_moves_the_reference_to_the_policy_and_keeps_the_initial_model(mode, device):
     spy = Spy()
-    module = toys.rl_module(toys.spec(**mode), loss=spy, lr=0.02)
+    module = toys.rl_module(toys.spec(**mode), loss=spy, lr=0.02, reference_device=device)
     rounds = watch(module, one_batch(), 5, [ReferenceSwap(patience=1, min_delta=9)]).rounds
     gaps = [(inputs.logprobs - inputs.reference_logprobs).abs().max().item() for inputs in spy.seen]
     assert [gap < 1e-4 for gap in gaps] == [True, False, True, False, True]
@@ -216,6 +217,11 @@ def test_the_kl_coefficient_adapts_once_a_round():
     module = toys.rl_module(kl=KLPenalty(0.5, target=1e6, horizon=32))
     toys.fit(module, rounds=3)
     assert module.carried.kl_coef == pytest.approx(0.5 * (1 - 0.2 * 16 / 32) ** 3)
+
+
+def test_a_second_fit_of_one_module_has_its_own_length():
+    module = toys.rl_module()
+    assert [toys.fit(module, rounds=rounds).global_step for rounds in (1, 3)] == [2, 6]
 
 
 def test_a_run_longer_than_its_prompts_goes_on_reshuffled():

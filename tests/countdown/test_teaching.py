@@ -1,0 +1,90 @@
+"""The ordered teacher, teachers from outside the package, and guidance."""
+
+from random import Random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sos_lightning.errors import UserError
+from sos_lightning.tasks.countdown import CountdownTask, Problem, ordered, solve
+from sos_lightning.tasks.countdown.dialects import DIALECTS
+from sos_lightning.tasks.countdown.drawing import draw_problems
+from sos_lightning.tasks.countdown.problem import BUDGET, HELD_OUT_TARGETS
+from sos_lightning.tasks.countdown.records import make_record
+
+ROW = {"nums": [3, 4, 5], "target": 17}  # the solver's chain is 4*5=20, 20-3=17
+problems = st.builds(
+    Problem, st.lists(st.integers(1, 12), min_size=2, max_size=4).map(tuple), st.integers(1, 30)
+)
+
+
+def record(problem, strategy="ordered", dialect="compact"):
+    return make_record(problem, strategy, dialect, Random(0))
+
+
+def test_the_ordered_teacher_solves_most_new_problems_within_the_budget():
+    new = draw_problems(np.random.default_rng(1), 4, 300, range(10, 101), "validation")
+    rows = [record(problem) for problem in new]
+    assert sum(row["solved"] and row["explored"] <= BUDGET for row in rows) > 0.87 * 300
+
+
+def test_the_ordered_teacher_ignores_the_order_of_the_numbers():
+    traces = [
+        record(Problem(nums, 11))["search_path"] for nums in ((61, 47, 2, 17), (2, 61, 17, 47))
+    ]
+    assert traces[0].partition(";")[2] == traces[1].partition(";")[2]
+
+
+def test_the_order_is_fitted_on_training_problems_only(monkeypatch):
+    seen = []
+    monkeypatch.setattr(ordered, "FITTED_ON", 500)
+    monkeypatch.setattr(ordered, "draw_problems", lambda *a: seen.extend(draw_problems(*a)) or seen)
+    assert ordered.fitted_plan.__wrapped__(4)
+    assert {problem.split for problem in seen} == {"train"}
+    assert not {problem.target for problem in seen} & set(HELD_OUT_TARGETS)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "cause"),
+    [("ordered", "at most 4 numbers"), ("nowhere.search", "cannot import the strategy")],
+)
+def test_a_teacher_that_cannot_serve_is_named(strategy, cause):
+    with pytest.raises(UserError, match=cause):
+        record(Problem((1, 2, 3, 4, 5), 15), strategy)
+
+
+@pytest.mark.parametrize(
+    ("response", "repaired"),
+    [
+        ("", {"4 * 5 20 @ 3 20"}),
+        ("3 + 4 7 @ 5 7 5 + 7 12 17 dead", {"4 * 5 20 @ 3 20"}),
+        ("3 + 4 7 3 + 5 8 fail", {"4 * 5 20 @ 3 20", "3 + 4 7 4 * 5 20 @ 3 20"}),
+        ("4 * 5 20 @ 3 20 3 + 20 23 17 dead", {"4 * 5 20 @ 3 20 20 - 3 17 17 goal"}),
+        ("4 + 5 20 @ 3 20 20 - 3 17 17 goal", {"4 * 5 20 @ 3 20"}),  # it got there by a slip
+    ],
+)
+def test_a_repair_puts_the_solutions_next_step_at_the_deepest_state_reached(response, repaired):
+    found = {CountdownTask().repair(ROW, response, Random(seed)).strip() for seed in range(20)}
+    assert found == repaired
+
+
+@given(problems, st.sampled_from(["bfs-sum-1", "bfs-mult-3", "dfs-sum"]), st.sampled_from(DIALECTS))
+def test_one_repair_for_each_step_solves_any_solvable_problem(problem, strategy, dialect):
+    task, row = CountdownTask(dialect, budget=None), record(problem, strategy, dialect)
+    response = task.demonstration(row)
+    if solve(problem) is None:
+        assert task.repair(row, response, Random(0)) is None
+        return
+    for _ in problem.nums[1:]:
+        if not task.verdict(row, response).solved:
+            response = task.repair(row, response, Random(0))
+    verdict = task.verdict(row, response)
+    assert verdict.solved
+    assert not any(verdict.errors.values())
+
+
+def test_an_action_ends_with_each_explored_step():
+    response = "3 + 4 7 3 * 4 12 @ 5 12 5 + 12 17 17 goal"
+    assert CountdownTask().step_ends(response, response.split()) == [4, 8, 15]
