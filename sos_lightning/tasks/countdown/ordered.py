@@ -36,9 +36,11 @@ Plan = dict[Choice, "Plan"]
 
 MOST_NUMBERS = 4
 TOO_LARGE = 200  # Such results seldom help, and take several tokens to write.
-NEAR = 3  # A last step is written if it lands this close, which a rough estimate can tell.
+# A last step is written only if a rough estimate says that one could reach the target.
+NEAR = 15  # for a sum or a difference
+NEAR_FACTOR = 1.3  # for a product or a quotient
 FITTED_ON = 20_000  # problems
-LEAST_GAIN = 0.002  # A path must solve this share of the problems for each step that it costs.
+LEAST_GAIN = 0.004  # A path must solve this share of the problems for each step that it costs.
 
 
 def ordered(problem: Problem, rng: Random) -> Iterator[Event]:
@@ -56,8 +58,8 @@ def ordered(problem: Problem, rng: Random) -> Iterator[Event]:
     def visit(node: str, state: State, plan: Plan) -> Iterator[Event]:
         nums = state.nums
         if len(nums) == 2:
-            step = min(steps_between(*nums), key=lambda step: abs(step.result - target))
-            if abs(step.result - target) <= NEAR:
+            if _looks_near(min(nums), max(nums), target):
+                step = min(steps_between(*nums), key=lambda step: abs(step.result - target))
                 yield from go_to(node, state)
                 yield Explore(step, (step.result,))
                 yield Outcome(step.result, target, step.result == target)
@@ -80,6 +82,16 @@ def ordered(problem: Problem, rng: Random) -> Iterator[Event]:
         if is_goal(event):
             return
     yield GiveUp()
+
+
+def _looks_near(smaller: int, larger: int, target: int) -> bool:
+    sums, products = (
+        (larger + smaller, larger - smaller),
+        (larger * smaller, larger / (smaller or 1)),
+    )
+    return any(abs(value - target) <= NEAR for value in sums) or any(
+        target / NEAR_FACTOR <= value <= target * NEAR_FACTOR for value in products
+    )
 
 
 @cache
