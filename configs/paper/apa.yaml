@@ -1,7 +1,7 @@
 # The paper's APA run. It needs GPUs and flash-attn.
 seed_everything: 0
 trainer:
-  accelerator: gpu
+  accelerator: auto
   precision: bf16-mixed
   max_steps: 10000
   check_val_every_n_epoch: 25  # our choice, as is the rule for a swap

@@ -1,7 +1,7 @@
 # The paper's pretraining: GPT-Neo on 500,000 traces in its own text. It needs GPUs and flash-attn.
 seed_everything: 0
 trainer:
-  accelerator: gpu
+  accelerator: auto
   precision: bf16-mixed
   max_steps: 45000
   check_val_every_n_epoch: 10  # an epoch is a round

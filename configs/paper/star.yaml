@@ -2,7 +2,7 @@
 # The paper samples all its traces first. Here each round samples a tenth, and a checkpoint follows.
 seed_everything: 0
 trainer:
-  accelerator: gpu
+  accelerator: auto
   precision: bf16-mixed
   max_epochs: 10  # rounds
 model:

@@ -58,7 +58,10 @@ def _page(groups: Sequence[Group]) -> str:
 
 
 def _figure(groups: Sequence[Group]) -> str:
-    charts = [kind[0] for kind in curves.learning_curves(trials(groups))]
+    rows = trials(groups)
+    charts = [kind[0] for kind in curves.learning_curves(rows)]
+    if not any(chart.percent for chart in charts):  # a reward, unlike accuracy, can be hacked
+        charts += curves.reward_against_kl(rows)
     require(charts, "there is no curve to draw: no stage has logged training metrics")
     return _render("figure.svg", charts=charts)
 

@@ -98,7 +98,7 @@ class FillDisk(Callback):
 
 def test_a_full_disk_is_named_and_the_run_resumes_once_there_is_room(finished, monkeypatch):
     line = ["fit", "--config", finished().parent / "toy.yaml", "--trainer.default_root_dir=run"]
-    line.append("--trainer.callbacks+=tests.runs.test_fit.FillDisk")
+    line.append("--trainer.callbacks+=tests.runs.test_checkpoints.FillDisk")
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     monkeypatch.setattr(FillDisk, "limit", (200_000, before[1]))
@@ -122,7 +122,10 @@ class Overflow(Callback):
 
 def test_non_finite_weights_never_reach_a_checkpoint():
     config = toys.write_config(Path("toy.yaml"))
-    flags = ["--trainer.callbacks+=tests.runs.test_fit.Overflow", "--model.policy.context=12"]
+    flags = [
+        "--trainer.callbacks+=tests.runs.test_checkpoints.Overflow",
+        "--model.policy.context=12",
+    ]
     with pytest.raises(UserError, match="not finite after step 8"):
         toys.command("fit", "--config", config, *flags, "--trainer.default_root_dir=run")
     assert toys.checkpoint(Path("run"))["global_step"] == 4

@@ -58,9 +58,9 @@ def ordered(problem: Problem, rng: Random) -> Iterator[Event]:
     def visit(node: str, state: State, plan: Plan) -> Iterator[Event]:
         nums = state.nums
         if len(nums) == 2:
+            yield from go_to(node, state)  # With both numbers in view, the estimate is easy.
             if _looks_near(min(nums), max(nums), target):
                 step = min(steps_between(*nums), key=lambda step: abs(step.result - target))
-                yield from go_to(node, state)
                 yield Explore(step, (step.result,))
                 yield Outcome(step.result, target, step.result == target)
             return

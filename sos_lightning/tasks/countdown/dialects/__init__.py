@@ -73,7 +73,7 @@ def stated_problem(text: str) -> Problem | None:
     found = compact.first_state(" ".join(text[:1000].split()))
     state = found[0] if found else paper.first_state(text)
     try:
-        return state and check_problem(state.nums, state.target)
+        return check_problem(state.nums, state.target) if state else None
     except UserError:
         return None
 
