@@ -76,7 +76,7 @@ def measure(python: str, side: str, inputs: Path, name: str, **options: Any) -> 
 def ppo(ours: Measure, peer: Measure) -> Figures:
     raw = {
         "matched": ours("ppo", kind="countdown", critic="network"),
-        "trl": peer("ppo", kind="countdown", micro_batch=16, chunk=128),
+        "trl": peer("ppo", kind="countdown", micro_batch=16, chunk=256),
         "shared_head": ours("ppo", kind="countdown", critic="head"),
         "matmul": ours("matmul"),
     }

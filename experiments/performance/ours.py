@@ -103,13 +103,17 @@ def ppo(
     given: dict[str, Any],
     kind: str,
     critic: CriticKind,
-    micro_batch_tokens: int = 8192,
+    micro_batch_tokens: int = 2048,
     **sizes: int,
 ) -> dict[str, float]:
     size, inputs = replace(work.ROUNDS[kind], **sizes), given[kind]
     module = RLModule(
         task=GivenText(inputs["prompts"]) if kind == "text" else GivenCountdown(inputs["problems"]),
-        policy=PolicySpec(path=inputs["model"], top_blocks=size.top_blocks),
+        policy=PolicySpec(
+            path=inputs["model"],
+            top_blocks=size.top_blocks,
+            freeze_embeddings=bool(size.top_blocks),
+        ),
         critic=critic,
         loss=PPO(clip=0.2),
         value_loss=ValueLoss(clip=0.2),

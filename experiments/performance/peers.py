@@ -63,7 +63,9 @@ def ppo(given: dict[str, Any], kind: str, micro_batch: int, chunk: int) -> dict[
     critic = AutoModelForSequenceClassification.from_pretrained(inputs["model"], num_labels=1)
     if size.top_blocks:
         for model in (policy, critic):
-            model.transformer.h[: -size.top_blocks].requires_grad_(False)
+            body = model.transformer
+            for frozen in (body.wte, body.wpe, body.h[: -size.top_blocks]):
+                frozen.requires_grad_(False)
     prompts = Dataset.from_dict({"input_ids": inputs["prompts"]})
     reward, clock = FreeReward(max(map(len, inputs["prompts"]))), Clock()
     with tempfile.TemporaryDirectory() as folder:

@@ -19,14 +19,14 @@ class Round:
     new_tokens: int
     rounds: int
     timed: int
-    top_blocks: int | None = None
+    top_blocks: int | None = None  # with these, the embeddings are frozen too
     passes: int = 1
 
 
 ROUNDS = {
     "countdown": Round(rollouts=256, batch_size=64, new_tokens=185, rounds=3, timed=2),
-    # The published sentiment round, with one pass in place of four.
-    "text": Round(rollouts=128, batch_size=64, new_tokens=60, rounds=1, timed=1, top_blocks=1),
+    # The published sentiment round's size, with one pass, training what our sentiment recipe does.
+    "text": Round(rollouts=128, batch_size=64, new_tokens=60, rounds=1, timed=1, top_blocks=2),
 }
 LEARNING_RATE = 1e-6  # small, so that both sides keep sampling responses of the same lengths
 KL_COEFFICIENT = 0.05
