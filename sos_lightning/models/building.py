@@ -19,7 +19,7 @@ from sos_lightning.errors import UserError, require
 from sos_lightning.models.critic import Critic, CriticKind
 from sos_lightning.models.freezing import choose_trainable
 from sos_lightning.models.initialization import start_from_features
-from sos_lightning.models.kernels import onednn_is_faster, use_onednn
+from sos_lightning.models.kernels import use_fast_kernels
 from sos_lightning.models.output_layer import logits
 from sos_lightning.models.policy import Policy
 from sos_lightning.models.spec import PolicySpec
@@ -67,8 +67,7 @@ def assemble(stored: Stored, spec: PolicySpec, kind: CriticKind | None) -> Polic
         choose_trainable(network, spec)
         if spec.gradient_checkpointing:
             network.activation_checkpointing_enable({"use_reentrant": False})
-    if onednn_is_faster():
-        use_onednn(policy)
+    use_fast_kernels(policy, model.get_output_embeddings())
     return policy.train()
 
 

@@ -1,7 +1,8 @@
-"""Large linear layers through oneDNN, where that is faster. The arithmetic stays fp32.
+"""Faster kernels for the same formulas. The arithmetic stays fp32.
 
 torch multiplies fp32 matrices with MKL, which uses half the vector width on AMD's AVX-512
-processors. oneDNN also ships with torch, and uses all of it. Everywhere else nothing changes.
+processors. oneDNN also ships with torch, and uses all of it. On AMD's AVX2 ones it wins only at the
+output layer, which is far wider than it is long. Other processors keep MKL.
 """
 
 import os
@@ -9,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 # With less than these, compiling and calling a kernel costs more than it saves.
@@ -16,14 +18,24 @@ FEWEST_WEIGHTS = 2**18
 FEWEST_ROWS = 8
 
 
-def onednn_is_faster() -> bool:
+def use_fast_kernels(model: nn.Module, output_layer: nn.Module) -> None:
+    for name, module in list(model.named_modules()):
+        if type(module) is NewGELUActivation:  # GPT-2's, which takes eight passes over memory
+            model.set_submodule(name, nn.GELU(approximate="tanh"))
+    if onednn_is_faster():
+        use_onednn(model)
+    elif onednn_is_faster(output_layer=True):
+        use_onednn(output_layer)
+
+
+def onednn_is_faster(output_layer: bool = False) -> bool:
     """`SOS_LIGHTNING_ONEDNN=0` or `=1` overrides the choice."""
     if not torch.backends.mkldnn.is_available():
         return False
     if choice := os.environ.get("SOS_LIGHTNING_ONEDNN"):
         return choice != "0"
     is_amd = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
-    return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return is_amd and (output_layer or torch.backends.cpu.get_cpu_capability() == "AVX512")
 
 
 def use_onednn(model: nn.Module) -> None:

@@ -1,13 +1,14 @@
 """The output layer, run in chunks so that no tokens-by-vocabulary tensor is kept."""
 
 from collections.abc import Callable
+from typing import cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-CHUNK_ELEMENTS = 2**24  # 64 MiB of logits
+CHUNK_ELEMENTS = 2**23  # 32 MiB of logits, which the allocator reuses
 
 
 def logits(model: PreTrainedModel, hidden: Tensor) -> Tensor:
@@ -33,8 +34,9 @@ def entropy(log_distribution: Tensor) -> Tensor:
     return -(log_distribution.exp() * log_distribution).sum(dim=-1)
 
 
-def in_chunks(function: Callable[..., Tensor], vocabulary: int, *tensors: Tensor) -> Tensor:
-    """`function(*tensors)` -> [tokens], with each chunk's logits made again for the backward."""
+def in_chunks(function: Callable[..., Tensor], layer: nn.Module, *tensors: Tensor) -> Tensor:
+    """`function(hidden, ...)` -> [tokens], each entry from one row. It runs the output `layer`."""
+    vocabulary = len(cast(Tensor, layer.weight))
     # A power of two, so that the matrix kernels meet few distinct shapes.
     size = 1 << (max(CHUNK_ELEMENTS // vocabulary, 1).bit_length() - 1)
     if len(tensors[0]) <= size:
@@ -42,4 +44,15 @@ def in_chunks(function: Callable[..., Tensor], vocabulary: int, *tensors: Tensor
     chunks = zip(*(tensor.split(size) for tensor in tensors), strict=True)
     if not torch.is_grad_enabled():
         return torch.cat([function(*chunk) for chunk in chunks])
+    if not any(weight.requires_grad for weight in layer.parameters()):
+        return torch.cat([_with_gradient_now(function, *chunk) for chunk in chunks])
+    # The layer's own gradient needs each chunk's logits, so the backward pass makes them again.
     return torch.cat([checkpoint(function, *chunk, use_reentrant=False) for chunk in chunks])
+
+
+def _with_gradient_now(function: Callable[..., Tensor], hidden: Tensor, *others: Tensor) -> Tensor:
+    """Keeps d(result)/d(hidden), which is [tokens, width], in place of the logits."""
+    leaf = hidden.detach().requires_grad_()
+    result = function(leaf, *others)
+    (slope,) = torch.autograd.grad(result.sum(), leaf)
+    return result.detach() + (slope * (hidden - hidden.detach())).sum(dim=1)  # the sum is 0

@@ -50,8 +50,8 @@ class Reading:
         return self._per_token(divergence, other.hidden)
 
     def _per_token(self, function: Any, *others: Tensor) -> Tensor:
-        vocabulary = len(self.model.get_output_embeddings().weight)
-        return self.packed.spread(in_chunks(function, vocabulary, self.hidden, *others))
+        layer = self.model.get_output_embeddings()
+        return self.packed.spread(in_chunks(function, layer, self.hidden, *others))
 
 
 def read(model: PreTrainedModel, prompts: Sequence[Tokens], responses: Sequence[Tokens]) -> Reading:

@@ -40,6 +40,14 @@ def test_a_sequence_reads_the_same_in_a_batch_as_alone_in_transformers(architect
         assert not logprobs[row, end:].any()
 
 
+def test_fast_kernels_leave_gpt2s_output_as_it_was():
+    model, ids = toys.policy("gpt2").model, torch.tensor(RESPONSES[3:4])
+    plain = type(model)(model.config).eval()
+    plain.load_state_dict(model.state_dict())
+    assert type(model.transformer.h[0].mlp.act) is not type(plain.transformer.h[0].mlp.act)
+    assert_close(model(ids).logits, plain(ids).logits)
+
+
 def test_short_sequences_share_rows():
     responses = [[1] * 14, [1] * 6, [1] * 6]
     packed = pack([[2, 3, 4]] * 3, responses, True, 16, torch.device("cpu"))
@@ -61,10 +69,11 @@ def test_kl_is_the_exact_divergence():
     assert_close(ours.read(*pair).kl(theirs.read(*pair))[0], expected)
 
 
-def test_chunking_the_output_layer_changes_no_gradient(monkeypatch):
-    whole = gradients(toys.policy())
+@pytest.mark.parametrize("frozen", [False, True])
+def test_chunking_the_output_layer_changes_no_gradient(monkeypatch, frozen):
+    whole = gradients(toys.policy(freeze_embeddings=frozen))
     monkeypatch.setattr(output_layer, "CHUNK_ELEMENTS", 100)
-    assert_close(gradients(toys.policy()), whole, atol=1e-3, rtol=1e-4)
+    assert_close(gradients(toys.policy(freeze_embeddings=frozen)), whole, atol=1e-3, rtol=1e-4)
 
 
 def test_no_tokens_by_vocabulary_tensor_is_kept_for_the_backward_pass(monkeypatch):
