@@ -32,7 +32,7 @@ data:
   class_path: sos_lightning.training.RolloutDataModule
   init_args:
     source: null  # a data set folder or a file of problems; null generates the one below
-    generate: {numbers: 4, count: 140000, strategy: ordered, seed: "${seed_everything}"}
+    generate: {numbers: 4, count: 120000, strategy: ordered, seed: "${seed_everything}"}
     rollouts: 128
     batch_size: 64
     passes: 1

@@ -1,8 +1,8 @@
 # Teach a new 0.8M-parameter model the ordered teacher's searches on four numbers.
 seed_everything: 0
 trainer:
-  max_steps: 5600
-  check_val_every_n_epoch: 14  # an epoch is a round
+  max_steps: 5000
+  check_val_every_n_epoch: 20  # an epoch is a round
 model:
   class_path: sos_lightning.training.SupervisedModule
   init_args:
@@ -32,7 +32,7 @@ data:
   class_path: sos_lightning.training.DemonstrationDataModule
   init_args:
     source: null  # a data set folder or a file of traces; null generates the one below
-    generate: {numbers: 4, count: 140000, strategy: ordered, seed: "${seed_everything}"}
+    generate: {numbers: 4, count: 120000, strategy: ordered, seed: "${seed_everything}"}
     batch_size: 24
     round_steps: 50
     evaluation_size: 256

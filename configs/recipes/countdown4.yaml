@@ -4,7 +4,7 @@ stages:
   data:
     command: generate
     numbers: 4
-    count: 140000
+    count: 120000
     held-out-count: 2000
     strategy: ordered
     seed: ${seed}
