@@ -94,7 +94,7 @@ class WriteA(Task):
         return range(2, len(tokens), 2)
 
     def repair(self, row, response, rng):
-        return " a a"
+        return " a a" if response.split()[:1] == ["b"] else " b"
 
     def tokenizer(self):
         return tokenizer()

@@ -17,6 +17,7 @@ class AdvantageInputs:
     values: Tensor
     mask: Tensor
     group_size: int = 1  # so many rows in a row answer one prompt
+    scores: Tensor | None = None  # [batch]: the part of the rewards that is not the KL term
 
 
 class AdvantageEstimator(ABC):
@@ -61,12 +62,14 @@ class GroupBaseline(AdvantageEstimator):
     uses_groups = True
 
     @abstractmethod
-    def compare(self, totals: Tensor) -> Tensor:
-        """R -> A, both [prompts, group]."""
+    def compare(self, totals: Tensor, scores: Tensor) -> Tensor:
+        """R, and the score within it -> A. All are [prompts, group]."""
 
     def __call__(self, inputs: AdvantageInputs) -> tuple[Tensor, Tensor]:
         totals = torch.where(inputs.mask, inputs.rewards, 0).sum(dim=1, keepdim=True)
-        advantages = self.compare(totals.view(-1, inputs.group_size)).view(-1, 1)
+        scores = totals if inputs.scores is None else inputs.scores
+        by_group = (-1, inputs.group_size)
+        advantages = self.compare(totals.view(by_group), scores.view(by_group)).view(-1, 1)
         return advantages * inputs.mask, totals * inputs.mask
 
 
@@ -74,19 +77,22 @@ class GRPO(GroupBaseline):
     """A = R - mean(R), over the responses to one prompt.
 
     Args:
-        normalize: Also divide by their deviation.
+        normalize: Divide the scores by their deviation first. The KL term keeps its own scale, or
+            it would be blown up wherever a group's scores tie.
     """
 
     def __init__(self, normalize: bool = True) -> None:
         self.normalize = normalize
 
-    def compare(self, totals: Tensor) -> Tensor:
-        advantages = totals - totals.mean(dim=1, keepdim=True)
-        return advantages / (totals.std(dim=1, keepdim=True) + 1e-4 if self.normalize else 1)
+    def compare(self, totals: Tensor, scores: Tensor) -> Tensor:
+        if self.normalize:
+            centred = scores - scores.mean(dim=1, keepdim=True)
+            totals = totals - scores + centred / (scores.std(dim=1, keepdim=True) + 1e-4)
+        return totals - totals.mean(dim=1, keepdim=True)
 
 
 class RLOO(GroupBaseline):
     """A = R - the mean R of the other responses to the same prompt."""
 
-    def compare(self, totals: Tensor) -> Tensor:
+    def compare(self, totals: Tensor, scores: Tensor) -> Tensor:
         return totals - (totals.sum(dim=1, keepdim=True) - totals) / (totals.shape[1] - 1)

@@ -53,8 +53,13 @@ def find_successes(
             if score > threshold:
                 found[index] = Success(prompts[index], response, attempt)
             elif attempt < repairs:
-                hint = task.repair(rows[index], text, Random(f"{seeds[index]}{attempt}"))
-                start = tokenizer.encode(hint or "", add_special_tokens=False, verbose=False)
-                if 0 < len(start) < policy.context - len(prompts[index]):
+                row, prompt = rows[index], prompts[index]
+                hint = task.repair(row, text, Random(f"{seeds[index]}{attempt}")) or ""
+                start = tokenizer.encode(hint, add_special_tokens=False, verbose=False)
+                if not 0 < len(start) < policy.context - len(prompt):
+                    continue
+                if checked_scores(task, [row], [hint], [True]).values[0] > threshold:
+                    found[index] = Success(prompt, [*start, tokenizer.eos_token_id], attempt + 1)
+                else:
                     starts[index] = start
     return found

@@ -31,13 +31,19 @@ class Stage:
         for name, value in self.options.items():
             text = value if isinstance(value, str) else json.dumps(value)
             if name == "arguments":  # the positional ones
-                listed = shlex.split(value) if isinstance(value, str) else value
+                listed = self._split(value) if isinstance(value, str) else value
                 words += [str(word).replace(OUT, str(out)) for word in listed]
             elif text in ("true", "false") and self.command not in TRAINER_COMMANDS:
                 words += [f"--{name}"] * (text == "true")  # a switch takes no value
             else:
                 words.append(f"--{name}={text.replace(OUT, str(out))}")
         return words
+
+    def _split(self, arguments: str) -> list[str]:
+        try:
+            return shlex.split(arguments)
+        except ValueError as error:
+            raise UserError(f"arguments are split as a shell would: {error}") from error
 
     def output(self, out: Path) -> Path | None:
         path = self.options.get(ROOT, self.options.get("out"))

@@ -113,7 +113,7 @@ class RLModule(PolicyModule):
             batch.scores, batch.old_logprobs, batch.reference_logprobs, mask, self.carried.kl_coef
         )
         advantages, returns = self.advantage(
-            AdvantageInputs(rewards, batch.old_values, mask, batch.group_size)
+            AdvantageInputs(rewards, batch.old_values, mask, batch.group_size, batch.scores)
         )
         # The minibatch was drawn at random. Whitening the length-sorted micro-batches below
         # would centre the signal away, since the short responses are the solved ones.

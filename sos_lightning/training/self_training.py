@@ -1,13 +1,15 @@
 """STaR and guided self-training: imitate the model's own successes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from sos_lightning.errors import require
-from sos_lightning.models import Policy, load_policy
+from sos_lightning.models import Policy
+from sos_lightning.models.building import build_policy
 from sos_lightning.rollout import Sampling
 from sos_lightning.rollout.guidance import Success, find_successes
 from sos_lightning.training import ranks
@@ -50,8 +52,9 @@ class SelfTrainingDataModule(DemonstrationDataModule):
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if stage == "fit" and self.sampler:
-            self.fixed = load_policy(self.sampler, self.module.spec.trust_remote_code)
-            self.fixed.critic = None
+            task = self.module.task
+            spec = replace(self.module.spec, path=self.sampler, config=None, lora=None)
+            self.fixed = build_policy(spec, None, task.tokenizer, task.token_features).eval()
             require(
                 self.fixed.tokenizer.get_vocab() == self.module.policy.tokenizer.get_vocab(),
                 f"data.sampler, {self.sampler}, has another vocabulary than the policy",

@@ -152,3 +152,9 @@ def test_an_action_sums_its_tokens_and_takes_the_value_before_its_first():
     actions, per_token = Actions([[1, 2, 1], [2]]), tensor([[1.0, 2, 4, 8], [16, 32, 99, 99]])
     assert actions.total(per_token).tolist() == [[1, 6, 8], [48, 0, 0]]
     assert actions.first(per_token).tolist() == [[1, 2, 8], [16, 0, 0]]
+
+
+def test_grpo_does_not_blow_up_the_kl_term_where_scores_tie():
+    rewards, mask = tensor([[0.01, 1], [-0.01, 1]]), torch.ones(2, 2, dtype=torch.bool)
+    advantages, _ = GRPO()(AdvantageInputs(rewards, torch.zeros(2, 2), mask, 2, torch.ones(2)))
+    assert_close(advantages[:, 0], tensor([0.01, -0.01]))

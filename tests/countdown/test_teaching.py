@@ -62,12 +62,19 @@ def test_a_teacher_that_cannot_serve_is_named(strategy, cause):
         ("3 + 4 7 @ 5 7 5 + 7 12 17 dead", {"4 * 5 20 @ 3 20"}),
         ("3 + 4 7 3 + 5 8 fail", {"4 * 5 20 @ 3 20", "3 + 4 7 4 * 5 20 @ 3 20"}),
         ("4 * 5 20 @ 3 20 3 + 20 23 17 dead", {"4 * 5 20 @ 3 20 20 - 3 17 17 goal"}),
+        ("@ 3 4 5 3 + 4 7 fail", {"@ 3 4 5 4 * 5 20 @ 3 20"}),
         ("4 + 5 20 @ 3 20 20 - 3 17 17 goal", {"4 * 5 20 @ 3 20"}),  # it got there by a slip
     ],
 )
 def test_a_repair_puts_the_solutions_next_step_at_the_deepest_state_reached(response, repaired):
     found = {CountdownTask().repair(ROW, response, Random(seed)).strip() for seed in range(20)}
     assert found == repaired
+
+
+def test_a_repair_leaves_room_to_finish_within_the_budget():
+    late, task = "3 + 4 7 3 + 5 8 4 * 5 20 @ 3 20 fail", CountdownTask(budget=3)
+    found = {task.repair(ROW, late, Random(seed)).strip() for seed in range(20)}
+    assert found == {"4 * 5 20 @ 3 20", "3 + 4 7 4 * 5 20 @ 3 20"}
 
 
 @given(problems, st.sampled_from(["bfs-sum-1", "bfs-mult-3", "dfs-sum"]), st.sampled_from(DIALECTS))

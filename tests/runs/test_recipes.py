@@ -200,6 +200,8 @@ def test_a_stage_takes_switches_and_quoted_arguments(smoke, capsys):
     Path("recipe.yaml").write_text(yaml.safe_dump({"stages": {"one": stage}}))
     toys.command("run", "recipe.yaml", "--one.arguments=13 14 5")
     assert "Current State: 17:[13, 14, 5]" in capsys.readouterr().out
+    with pytest.raises(UserError, match="No closing quotation"):
+        toys.command("run", "recipe.yaml", "--out=other", "--one.arguments=it's")
 
 
 def test_a_stage_without_an_output_does_not_hold_on_to_deleted_ones():

@@ -108,10 +108,13 @@ def test_a_round_without_a_success_is_named():
 def test_a_repair_starts_a_failed_response_again_and_a_success_is_left_alone():
     task, policy = toys.WriteA(), toys.policy(critic=None)
     rows, seeds = task.rows("toy", "train"), [[row] for row in range(40)]
-    plain, guided = (find_successes(policy, task, rows, SHORT, seeds, 0, n) for n in (0, 1))
+    plain, guided = (find_successes(policy, task, rows, SHORT, seeds, 0, n) for n in (0, 2))
     assert 0 < plain.count(None) < 40
-    for before, after in zip(plain, guided, strict=True):
-        if before is None:
-            assert (after.repairs, after.response[:2]) == (1, [1, 1])
-        else:
-            assert after == before
+    pairs = list(zip(plain, guided, strict=True))
+    assert all(after == before for before, after in pairs if before)
+    # The model goes on from the hint `b`. The hint `a a` succeeds as it is, and ends there.
+    repaired = [after for before, after in pairs if not before]
+    assert {after.response[0] for after in repaired} == {1, 2}
+    for after in repaired:
+        assert after.repairs > 0
+        assert after.response == [1, 1, 0] or (after.response[0] == 2 and 1 in after.response)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from random import Random
+from typing import NamedTuple
 
 from sos_lightning.tasks.countdown.events import (
     ROOT,
@@ -18,11 +19,24 @@ from sos_lightning.tasks.countdown.steps import left_by
 from sos_lightning.tasks.countdown.verifier import Replay
 
 
-def guide(problem: Problem, trace: Iterable[Event], rng: Random) -> list[Event] | None:
+class _Place(NamedTuple):
+    """Where a hint could go."""
+
+    depth: int
+    replaces_a_step: bool
+    cut: int
+    node: str
+    state: State
+
+
+def guide(
+    problem: Problem, trace: Iterable[Event], budget: int | None, rng: Random
+) -> list[Event] | None:
     """The start of a trace that gets one step further along the solution. None if there is none.
 
-    Take the deepest state of the solution that the trace reached legally. One of the steps tried
-    there, drawn at random, gives way to the solution's, and the rest of the trace is dropped.
+    Take the deepest state of the solution that the trace reached legally, early enough to finish
+    within the budget. One of the steps tried there, drawn at random, gives way to the solution's,
+    and the rest of the trace is dropped. If none was tried, the hint follows the state.
     """
     solution = solve(problem)
     if solution is None:
@@ -30,32 +44,36 @@ def guide(problem: Problem, trace: Iterable[Event], rng: Random) -> list[Event] 
     depths = {left_by(problem.nums, solution[:depth]): depth for depth in range(len(solution))}
     events: list[Event] = []
     replay = Replay(problem)
-    deepest, here, node = -1, None, ROOT
-    cuts: list[tuple[int, str, State]] = []  # where the hint could go, and the state there
+    depth, node, state = None, ROOT, State(problem.target, problem.nums, ())
+    places: list[_Place] = []
     for event in trace:
-        slip = replay.check(event)
+        spent, slip = replay.explored, replay.check(event)
         if replay.finished:
             break
         if type(event) is Move:
             node = event.node
         elif type(event) is State:
-            nums = tuple(sorted(event.nums))
-            depth = depths.get(nums) if nums == left_by(problem.nums, event.path) else None
-            here = None if slip or depth is None or depth < deepest else event
-            if here is not None and depth is not None and depth > deepest:
-                deepest, cuts = depth, [(len(events) + 1, node, event)]
-        elif type(event) is Explore and here is not None and cuts[-1][0] < len(events):
-            cuts.append((len(events), node, here))
+            state, nums = event, tuple(sorted(event.nums))
+            legal = not slip and nums == left_by(problem.nums, event.path)
+            depth = depths.get(nums) if legal else None
+        if depth is not None and (budget is None or spent + len(solution) - depth <= budget):
+            if type(event) is Explore:
+                places.append(_Place(depth, True, len(events), node, state))
+            elif type(event) is State:
+                places.append(_Place(depth, False, len(events) + 1, node, state))
         events.append(event)
-    if not cuts:
+    if not places:
         return None
 
-    cut, node, state = rng.choice(cuts)
+    rank = max(place[:2] for place in places)
+    best = [place for place in places if place[:2] == rank]
+    index = rng.randrange(len(best))
+    deepest, _, cut, node, state = best[index]
     step, target = solution[deepest], problem.target
     nums = step.apply(state.nums)
     start = [*events[:cut], Explore(step, nums)]
     if len(nums) == 1:
         return [*start, Outcome(target, target, True)]
-    child = f"{node},{sum(place < cut for place, _, _ in cuts)}"
+    child = f"{node},{index}"
     reached = State(target, nums, (*state.path, step))
     return [*start, Generate(child, target, nums, step), Move(child), reached]

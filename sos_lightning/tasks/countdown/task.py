@@ -132,9 +132,8 @@ class CountdownTask(Task):
 
     def repair(self, row: Row, response: str, rng: Random) -> str | None:
         problem = _problem(row)
-        events = guide(
-            problem, dialects.read(self._trace(problem, response), problem, self.dialect), rng
-        )
+        trace = dialects.read(self._trace(problem, response), problem, self.dialect)
+        events = guide(problem, trace, self.budget, rng)
         if events is None:
             return None
         return dialects.after_prompt(dialects.write(events, self.dialect), problem, self.dialect)
