@@ -137,15 +137,10 @@ def test_the_figure_is_an_svg_with_a_line_for_each_run(make_run, tmp_path):
     folders = make_run("<a>"), make_run("b", lambda_=2)
     prepare(["report", *map(str, folders), f"--out={tmp_path / 'curve.svg'}"])()
     figure = ElementTree.parse(tmp_path / "curve.svg")
-    assert len(figure.findall(".//{*}polyline")) == 2
-    assert len(figure.findall(".//{*}path[@class='swap']")) == 2 * 2 + 1  # one is in the legend
-
-
-def test_the_figure_of_a_task_without_accuracy_sets_reward_against_kl(tmp_path):
-    rows = [{"step": step, "val/reward": step / 2, "val/kl_to_initial": step} for step in (0, 1)]
-    write_jsonl(tmp_path / "run/metrics.jsonl", rows)
-    write_report([tmp_path / "run"], tmp_path / "curve.svg")
+    # These runs log no accuracy, so a second chart sets reward against KL.
     assert "val/reward against KL" in (tmp_path / "curve.svg").read_text()
+    assert len(figure.findall(".//{*}polyline")) == 2 * 2
+    assert len(figure.findall(".//{*}path[@class='swap']")) == 2 * (2 * 2 + 1)  # and the legend's
 
 
 def test_bad_input_is_named(make_run, make_text_run, page, tmp_path):
