@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sos_lightning.errors import UserError
-from sos_lightning.tasks.countdown import CountdownTask, Problem, ordered, solve
+from sos_lightning.tasks.countdown import CountdownTask, Problem, ordering, solve
 from sos_lightning.tasks.countdown.dialects import DIALECTS
 from sos_lightning.tasks.countdown.drawing import draw_problems
 from sos_lightning.tasks.countdown.problem import BUDGET, HELD_OUT_TARGETS
@@ -39,9 +39,11 @@ def test_the_ordered_teacher_ignores_the_order_of_the_numbers():
 
 def test_the_order_is_fitted_on_training_problems_only(monkeypatch):
     seen = []
-    monkeypatch.setattr(ordered, "FITTED_ON", 500)
-    monkeypatch.setattr(ordered, "draw_problems", lambda *a: seen.extend(draw_problems(*a)) or seen)
-    assert ordered.fitted_plan.__wrapped__(4)
+    monkeypatch.setattr(ordering, "FITTED_ON", 500)
+    monkeypatch.setattr(
+        ordering, "draw_problems", lambda *a: seen.extend(draw_problems(*a)) or seen
+    )
+    assert ordering.fitted_plan.__wrapped__(4)
     assert {problem.split for problem in seen} == {"train"}
     assert not {problem.target for problem in seen} & set(HELD_OUT_TARGETS)
 

@@ -7,14 +7,10 @@ order, which is fitted on training problems so that the moves that solve the mos
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache
-from itertools import combinations
 from random import Random
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from sos_lightning.errors import require
-from sos_lightning.tasks.countdown.drawing import TARGETS, draw_problems
 from sos_lightning.tasks.countdown.events import (
     ROOT,
     Event,
@@ -26,25 +22,22 @@ from sos_lightning.tasks.countdown.events import (
     State,
     is_goal,
 )
-from sos_lightning.tasks.countdown.problem import HELD_OUT_TARGETS, Problem
+from sos_lightning.tasks.countdown.problem import Problem
 from sos_lightning.tasks.countdown.steps import steps_between
 
-Choice = tuple[int, int, int]
-"""Two positions in a state, and an index into `steps_between` them."""
-Plan = dict[Choice, "Plan"]
-"""The choices to try from a state, in order, each with the plan for the state that it leads to."""
+if TYPE_CHECKING:
+    from sos_lightning.tasks.countdown.ordering import Plan
 
 MOST_NUMBERS = 4
-TOO_LARGE = 200  # Such results seldom help, and take several tokens to write.
 # A last step is written only if a rough estimate says that one could reach the target.
 NEAR = 15  # for a sum or a difference
 NEAR_FACTOR = 1.3  # for a product or a quotient
-FITTED_ON = 20_000  # problems
-LEAST_GAIN = 0.004  # A path must solve this share of the problems for each step that it costs.
 
 
 def ordered(problem: Problem, rng: Random) -> Iterator[Event]:
     """Depth first along the plan, skipping inexact divisions and large results."""
+    from sos_lightning.tasks.countdown.ordering import TOO_LARGE, fitted_plan  # it needs numpy
+
     target, count = problem.target, len(problem.nums)
     require(count <= MOST_NUMBERS, f"the ordered teacher takes at most {MOST_NUMBERS} numbers")
     standing_at = None
@@ -92,57 +85,3 @@ def _looks_near(smaller: int, larger: int, target: int) -> bool:
     return any(abs(value - target) <= NEAR for value in sums) or any(
         target / NEAR_FACTOR <= value <= target * NEAR_FACTOR for value in products
     )
-
-
-@cache
-def fitted_plan(numbers: int) -> Plan:
-    """Add the path that solves the most new problems a step, for as long as one is worth it."""
-    plan: Plan = {}
-    if numbers == 2:
-        return plan
-    targets = [target for target in TARGETS if target not in HELD_OUT_TARGETS]
-    problems = draw_problems(np.random.default_rng(0), numbers, FITTED_ON, targets, "train")
-    columns = list(np.sort([problem.nums for problem in problems]).T)
-    wanted = np.array([problem.target for problem in problems])
-    unsolved = np.ones(len(problems), dtype=bool)
-    cost: dict[tuple[Choice, ...], float] = {}  # the share of problems on which a step is written
-    wins = {}
-    for path, allowed, nums in _paths(columns, unsolved):
-        cost[path] = allowed.mean()
-        if len(nums) == 2:
-            last = [(result == wanted) & legal for result, legal in _results(*nums)]
-            wins[path] = allowed & np.any(last, axis=0)
-
-    def gain(path: tuple[Choice, ...]) -> float:
-        steps = sum(cost[path[:depth]] for depth in range(1, len(path) + 1))
-        return np.count_nonzero(wins[path] & unsolved) / len(problems) / max(steps, 1e-9)
-
-    while gain(best := max(wins, key=gain)) >= LEAST_GAIN:
-        unsolved = unsolved & ~wins[best]
-        branch = plan
-        for depth, choice in enumerate(best, 1):
-            branch = branch.setdefault(choice, {})
-            cost[best[:depth]] = 0  # Later paths share this step.
-    return plan
-
-
-def _paths(
-    nums: list[np.ndarray], allowed: np.ndarray, path: tuple[Choice, ...] = ()
-) -> Iterator[tuple[tuple[Choice, ...], np.ndarray, list[np.ndarray]]]:
-    """Every path down to two numbers, the problems that allow it, and the numbers it leaves."""
-    yield path, allowed, nums
-    if len(nums) == 2:
-        return
-    for i, j in combinations(range(len(nums)), 2):
-        for operator, (result, legal) in enumerate(_results(nums[i], nums[j])):
-            rest = [*nums[:i], *nums[i + 1 : j], *nums[j + 1 :], result]
-            taken = allowed & legal & (result < TOO_LARGE)
-            yield from _paths(rest, taken, (*path, (i, j, operator)))
-
-
-def _results(a: np.ndarray, b: np.ndarray) -> list[tuple[np.ndarray, np.ndarray | bool]]:
-    """`steps_between` for many problems at once: each result, and where it is legal."""
-    larger, smaller = np.maximum(a, b), np.minimum(a, b)
-    quotient, remainder = np.divmod(larger, np.maximum(smaller, 1))
-    exact = (remainder == 0) & (smaller > 0)
-    return [(a + b, True), (a * b, True), (larger - smaller, True), (quotient, exact)]

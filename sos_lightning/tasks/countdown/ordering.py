@@ -1,0 +1,75 @@
+"""Fit the ordered teacher's plan, on training problems only."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+
+from sos_lightning.tasks.countdown.drawing import TARGETS, draw_problems
+from sos_lightning.tasks.countdown.problem import HELD_OUT_TARGETS
+
+Choice = tuple[int, int, int]
+"""Two positions in a state, and an index into `steps_between` them."""
+Plan = dict[Choice, "Plan"]
+"""The choices to try from a state, in order, each with the plan for the state that it leads to."""
+
+TOO_LARGE = 200  # Such results seldom help, and take several tokens to write.
+FITTED_ON = 20_000  # problems
+LEAST_GAIN = 0.004  # A path must solve this share of the problems for each step that it costs.
+
+
+@cache
+def fitted_plan(numbers: int) -> Plan:
+    """Add the path that solves the most new problems a step, for as long as one is worth it."""
+    plan: Plan = {}
+    if numbers == 2:
+        return plan
+    targets = [target for target in TARGETS if target not in HELD_OUT_TARGETS]
+    problems = draw_problems(np.random.default_rng(0), numbers, FITTED_ON, targets, "train")
+    columns = list(np.sort([problem.nums for problem in problems]).T)
+    wanted = np.array([problem.target for problem in problems])
+    unsolved = np.ones(len(problems), dtype=bool)
+    cost: dict[tuple[Choice, ...], float] = {}  # the share of problems on which a step is written
+    wins = {}
+    for path, allowed, nums in _paths(columns, unsolved):
+        cost[path] = allowed.mean()
+        if len(nums) == 2:
+            last = [(result == wanted) & legal for result, legal in _results(*nums)]
+            wins[path] = allowed & np.any(last, axis=0)
+
+    def gain(path: tuple[Choice, ...]) -> float:
+        steps = sum(cost[path[:depth]] for depth in range(1, len(path) + 1))
+        return np.count_nonzero(wins[path] & unsolved) / len(problems) / max(steps, 1e-9)
+
+    while gain(best := max(wins, key=gain)) >= LEAST_GAIN:
+        unsolved = unsolved & ~wins[best]
+        branch = plan
+        for depth, choice in enumerate(best, 1):
+            branch = branch.setdefault(choice, {})
+            cost[best[:depth]] = 0  # Later paths share this step.
+    return plan
+
+
+def _paths(
+    nums: list[np.ndarray], allowed: np.ndarray, path: tuple[Choice, ...] = ()
+) -> Iterator[tuple[tuple[Choice, ...], np.ndarray, list[np.ndarray]]]:
+    """Every path down to two numbers, the problems that allow it, and the numbers it leaves."""
+    yield path, allowed, nums
+    if len(nums) == 2:
+        return
+    for i, j in combinations(range(len(nums)), 2):
+        for operator, (result, legal) in enumerate(_results(nums[i], nums[j])):
+            rest = [*nums[:i], *nums[i + 1 : j], *nums[j + 1 :], result]
+            taken = allowed & legal & (result < TOO_LARGE)
+            yield from _paths(rest, taken, (*path, (i, j, operator)))
+
+
+def _results(a: np.ndarray, b: np.ndarray) -> list[tuple[np.ndarray, np.ndarray | bool]]:
+    """`steps_between` for many problems at once: each result, and where it is legal."""
+    larger, smaller = np.maximum(a, b), np.minimum(a, b)
+    quotient, remainder = np.divmod(larger, np.maximum(smaller, 1))
+    exact = (remainder == 0) & (smaller > 0)
+    return [(a + b, True), (a * b, True), (larger - smaller, True), (quotient, exact)]
