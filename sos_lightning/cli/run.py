@@ -80,7 +80,8 @@ def _headlines(summaries: dict[str, Any]) -> list[str]:
             lines[name] = f"{show_accuracy(summary)} on {summary['problems']:,} problems"
         elif "test/reward" in summary.get("metrics", {}):
             lines[name] = f"test reward {summary['metrics']['test/reward']:.3f}"
-    return [f"{name:<9} {line}" for name, line in lines.items()]
+    width = max(map(len, lines), default=0)
+    return [f"{name:<{width}}  {line}" for name, line in lines.items()]
 
 
 def _suggest(model: Path) -> None:

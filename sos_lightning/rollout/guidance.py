@@ -31,35 +31,35 @@ def find_successes(
     prompts = [task.prompt(row, tokenizer) for row in rows]
     found: list[Success | None] = [None] * len(rows)
     starts: dict[int, list[int]] = {index: [] for index in range(len(rows))}
+
+    def succeeding(texts: dict[int, str], ended: Sequence[bool]) -> set[int]:
+        if not texts:
+            return set()
+        scores = checked_scores(task, [rows[index] for index in texts], [*texts.values()], ended)
+        return {i for i, score in zip(texts, scores.values, strict=True) if score > threshold}
+
     for attempt in range(repairs + 1):
         if not starts:
             break
         given = [prompts[index] + start for index, start in starts.items()]
-        drawn = sample(
-            policy,
-            given,
-            sampling,
-            [[*seeds[index], attempt] for index in starts],
-            task.stop_strings,
-        )
-        responses = [
-            start + rest for start, rest in zip(starts.values(), drawn.responses, strict=True)
-        ]
-        texts = continuations(tokenizer, [prompts[index] for index in starts], responses)
-        scores = checked_scores(task, [rows[index] for index in starts], texts, drawn.ended).values
+        streams = [[*seeds[index], attempt] for index in starts]
+        drawn = sample(policy, given, sampling, streams, task.stop_strings)
+        responses = {i: starts[i] + rest for i, rest in zip(starts, drawn.responses, strict=True)}
+        decoded = continuations(tokenizer, [prompts[i] for i in responses], [*responses.values()])
+        texts = dict(zip(responses, decoded, strict=True))
+        for index in succeeding(texts, drawn.ended):
+            found[index] = Success(prompts[index], responses[index], attempt)
+            del texts[index]
+        if attempt == repairs:
+            break
 
-        tried, starts = starts, {}
-        for index, response, text, score in zip(tried, responses, texts, scores, strict=True):
-            if score > threshold:
-                found[index] = Success(prompts[index], response, attempt)
-            elif attempt < repairs:
-                row, prompt = rows[index], prompts[index]
-                hint = task.repair(row, text, Random(f"{seeds[index]}{attempt}")) or ""
-                start = tokenizer.encode(hint, add_special_tokens=False, verbose=False)
-                if not 0 < len(start) < policy.context - len(prompt):
-                    continue
-                if checked_scores(task, [row], [hint], [True]).values[0] > threshold:
-                    found[index] = Success(prompt, [*start, tokenizer.eos_token_id], attempt + 1)
-                else:
-                    starts[index] = start
+        hints, starts = {}, {}
+        for index, text in texts.items():
+            hint = task.repair(rows[index], text, Random(f"{seeds[index]}{attempt}")) or ""
+            start = tokenizer.encode(hint, add_special_tokens=False, verbose=False)
+            if 0 < len(start) < policy.context - len(prompts[index]):
+                hints[index], starts[index] = hint, start
+        for index in succeeding(hints, [True] * len(hints)):  # the hint was the last step
+            response = [*starts.pop(index), tokenizer.eos_token_id]
+            found[index] = Success(prompts[index], response, attempt + 1)
     return found

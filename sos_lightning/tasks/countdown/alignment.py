@@ -10,7 +10,7 @@ from sos_lightning.tasks.countdown import dialects
 from sos_lightning.tasks.countdown.events import Event, State, is_goal
 from sos_lightning.tasks.countdown.problem import Problem
 from sos_lightning.tasks.countdown.statistics import correctness_alignment
-from sos_lightning.tasks.countdown.steps import Numbers, left_by
+from sos_lightning.tasks.countdown.steps import Numbers
 from sos_lightning.tasks.countdown.strategies import PAPER_STRATEGIES, STRATEGIES
 from sos_lightning.tasks.countdown.verifier import Replay
 
@@ -62,11 +62,9 @@ def visited_states(problem: Problem, trace: str) -> set[Numbers]:
     states = set()
     replay = Replay(problem)
     for event in dialects.read(trace, problem):
-        slip = replay.check(event)
-        if type(event) is State and not slip:
-            nums = tuple(sorted(event.nums))
-            if nums == left_by(problem.nums, event.path):
-                states.add(nums)
+        replay.check(event)
+        if type(event) is State and (nums := replay.reached()):
+            states.add(nums)
         if replay.finished:
             break
     return states

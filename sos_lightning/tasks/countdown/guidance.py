@@ -47,15 +47,15 @@ def guide(
     depth, node, state = None, ROOT, State(problem.target, problem.nums, ())
     places: list[_Place] = []
     for event in trace:
-        spent, slip = replay.explored, replay.check(event)
+        spent = replay.explored
+        replay.check(event)
         if replay.finished:
             break
         if type(event) is Move:
             node = event.node
         elif type(event) is State:
-            state, nums = event, tuple(sorted(event.nums))
-            legal = not slip and nums == left_by(problem.nums, event.path)
-            depth = depths.get(nums) if legal else None
+            state, nums = event, replay.reached()
+            depth = depths.get(nums) if nums else None
         if depth is not None and (budget is None or spent + len(solution) - depth <= budget):
             if type(event) is Explore:
                 places.append(_Place(depth, True, len(events), node, state))

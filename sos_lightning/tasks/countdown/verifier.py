@@ -19,7 +19,7 @@ from sos_lightning.tasks.countdown.events import (
 )
 from sos_lightning.tasks.countdown.problem import Problem, check_problem
 from sos_lightning.tasks.countdown.published import passes_published_check
-from sos_lightning.tasks.countdown.steps import Step, solves
+from sos_lightning.tasks.countdown.steps import Numbers, Step, left_by, solves
 from sos_lightning.tasks.task import Row
 
 ERROR_KINDS = ("arithmetic", "exploration", "formatting", "other")
@@ -92,8 +92,9 @@ class Replay:
         self.chain: tuple[Step | str, ...] = ()
         """The steps that the first goal claim rests on."""
 
-        self._target = problem.target
+        self._nums, self._target = problem.nums, problem.target
         self._state = State(problem.target, problem.nums, ())
+        self._state_is_sound = False
         self._node = ROOT
         self._last: Explore | None = None
         self._started = False
@@ -104,7 +105,9 @@ class Replay:
         """Take the next event. Returns one of `ERROR_KINDS`, or None."""
         first, self._started = not self._started, True
         if type(event) is State:
-            return self._check_state(event, first)
+            slip = self._check_state(event, first)
+            self._state_is_sound = slip is None
+            return slip
         if type(event) is Explore:
             return self._check_step(event)
         if type(event) is Move:
@@ -117,6 +120,12 @@ class Replay:
             self.finished = event.claims_goal
             return "formatting"
         return None
+
+    def reached(self) -> Numbers | None:
+        """The sorted numbers of the latest state, if the search came to it by legal steps."""
+        nums = tuple(sorted(self._state.nums))
+        legal = self._state_is_sound and nums == left_by(self._nums, self._state.path)
+        return nums if legal else None
 
     def _check_state(self, state: State, first: bool) -> str | None:
         self._state = state
