@@ -38,7 +38,7 @@ def check_stage(plan: Plan) -> None:
 
 def run_stage(plan: Plan, line: list[str]) -> dict[str, Any]:
     """The results, or nothing on ranks other than 0. Further ranks are started with `line`."""
-    with _own_process_state(line):
+    with _own_process_state(line), _lost_ranks_named():
         seed = seed_everything(plan.settings["seed_everything"], verbose=False)
         trainer = make_trainer(plan)
         leads = trainer.is_global_zero
@@ -158,3 +158,14 @@ def _own_process_state(line: list[str]) -> Iterator[None]:
         os.environ.clear()
         os.environ.update(environment)
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def _lost_ranks_named() -> Iterator[None]:
+    """When one rank fails, the others' tracebacks would bury its message."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "gloo" in str(error) and "by peer" in str(error):  # torch has no class for this
+            raise UserError("another process of this run has ended: see its own error") from error
+        raise

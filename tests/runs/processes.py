@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from torch.testing import assert_close
 
+from sos_lightning.errors import require
 from tests import toys
 
 CHECKOUT = Path(__file__).parents[2]
@@ -75,6 +76,11 @@ class Saboteur(Callback):
         if folder := os.environ.get("RANK_STATES"):
             state = {"weights": module.state_dict(), "swaps": module.carried.swaps}
             torch.serialization.save(state, f"{folder}/{trainer.global_rank}.pt")
+
+
+class RefuseOnSecondRank(Callback):
+    def on_train_batch_start(self, trainer, *_):
+        require(trainer.global_rank == 0, "the second rank's own complaint")
 
 
 SABOTEUR = "--trainer.callbacks+=tests.runs.processes.Saboteur"

@@ -85,6 +85,15 @@ def test_two_ranks_under_slurm_compute_what_one_process_does(tmp_path):
         assert two == pytest.approx(one, rel=1e-3, abs=1e-5)
 
 
+def test_one_ranks_error_is_shown_without_the_others_traceback(tmp_path):
+    config = toys.write_config(tmp_path / "toy.yaml")
+    refusal = "--trainer.callbacks+=tests.runs.processes.RefuseOnSecondRank"
+    result = run(*line(config, tmp_path / "run", *TWO, refusal))
+    assert result.returncode != 0
+    assert "error: the second rank's own complaint" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
 def test_a_recipe_can_run_its_stages_on_two_ranks(tmp_path):
     flags = [
         f"--{stage}.trainer.{option}"
