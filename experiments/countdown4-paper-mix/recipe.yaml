@@ -18,3 +18,19 @@ stages:
     model.policy.context: 160
     model.schedule.decay: 0.0
     trainer.max_steps: 4200
+  pretrain:
+    command: fit
+    config: countdown4/pretrain
+    seed_everything: ${seed}
+    data.source: ${out}/data
+    model.policy.config: null
+    model.policy.path: ${out}/openings/model
+    model.policy.context: 576
+    model.optimizer.lr: 0.006
+    model.optimizer.embedding_lr: 0.003
+    model.optimizer.other_lr: 0.0015
+    model.schedule.warmup: 0.01
+    model.schedule.decay: 0.99
+    data.batch_size: 10
+    trainer.max_steps: 2600
+    trainer.check_val_every_n_epoch: 13
