@@ -29,7 +29,6 @@ NAMES = {
     "apa_fixed": "APA, fixed reference",
     "apa_step": "APA, step-level credit",
     "ppo": "PPO",
-    "ppo_step": "PPO, step-level credit",
     "awr": "AWR",
     "grpo": "GRPO",
     "rloo": "RLOO",
@@ -41,7 +40,6 @@ CLAIMS = [
     ("apa", "apa_fixed"),
     ("guided", "star"),
     ("apa_step", "apa"),
-    ("ppo_step", "ppo"),
     *((name, "apa") for name in ("star", "ppo", "awr", "grpo", "rloo")),
 ]
 
