@@ -34,3 +34,21 @@ stages:
     data.batch_size: 10
     trainer.max_steps: 2600
     trainer.check_val_every_n_epoch: 13
+  # Most successes come early in a search, so APA too starts on openings.
+  apa_openings: &apa
+    command: fit
+    config: countdown4/apa
+    seed_everything: ${seed}
+    data.source: ${out}/data
+    data.batch_size: 32
+    data.evaluation_size: 400
+    model.policy.path: ${out}/pretrain/model
+    model.policy.context: 200
+    model.credit: step
+    model.advantage.lam: 0.9
+    model.sampling.temperature: 0.8
+    model.optimizer.lr: 0.001
+    model.optimizer.embedding_lr: 0.0003
+    model.optimizer.other_lr: 0.0001
+    model.schedule.decay: 0.0
+    trainer.max_epochs: 144
