@@ -52,3 +52,30 @@ stages:
     model.optimizer.other_lr: 0.0001
     model.schedule.decay: 0.0
     trainer.max_epochs: 144
+  apa:
+    <<: *apa
+    model.policy.path: ${out}/apa_openings/model
+    model.policy.context: 576
+    model.sampling.temperature: 1.0
+    model.schedule.decay: 0.6
+    trainer.max_epochs: 64
+  before: &evaluate
+    command: evaluate
+    model: ${out}/pretrain/model
+    problems: ${out}/data
+    out: ${out}/before.jsonl
+  after:
+    <<: *evaluate
+    model: ${out}/apa/model
+    against: ${out}/before.jsonl
+    out: ${out}/after.jsonl
+  before_targets:
+    <<: *evaluate
+    split: test_targets
+    out: ${out}/before_targets.jsonl
+  after_targets:
+    <<: *evaluate
+    model: ${out}/apa/model
+    split: test_targets
+    against: ${out}/before_targets.jsonl
+    out: ${out}/after_targets.jsonl
