@@ -65,3 +65,8 @@ stages:
     model.schedule.warmup: 0.05
     trainer.max_steps: 560
   more_test: {<<: *test, model: "${out}/more/model", out: "${out}/more.jsonl"}
+
+  optimal_data: {<<: *data, strategy: optimal, out: "${out}/optimal_data"}
+  # As many steps as `pretrain`. Its traces are short, so more of them fit into a step's time.
+  optimal: {<<: *pretrain, data.source: "${out}/optimal_data", data.batch_size: 112}
+  optimal_test: {<<: *test, model: "${out}/optimal/model", out: "${out}/optimal.jsonl"}

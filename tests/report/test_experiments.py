@@ -1,0 +1,53 @@
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from sos_lightning.files.atomic import write_jsonl
+from sos_lightning.runs.recipe import read_recipe
+from sos_lightning.runs.results import write_results
+
+METHODS = Path(__file__).parents[2] / "experiments/methods"
+
+
+def compare(monkeypatch, sweep):
+    monkeypatch.setattr(sys, "argv", ["compare.py", str(sweep)])
+    runpy.run_path(str(METHODS / "compare.py"), run_name="__main__")
+    return json.loads((sweep / "comparison.json").read_text())
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    """Of 10 problems, every model solves the first 2 + seed, and APA 1 + seed more."""
+    write_results(tmp_path / "sweep.json", {"runs": {f"seed={seed}": {} for seed in range(3)}})
+    trained = [s.name for s in read_recipe(METHODS / "recipe.yaml", {}) if s.command == "fit"]
+    tested = {"pretrain_test": {"teachers": {"within_limits": {"accuracy": 0.6}}}}
+    for seed in range(3):
+        run = tmp_path / f"seed={seed}"
+        write_results(run / "results.json", {"stages": tested})
+        for name in trained:
+            count = 2 + seed + (1 + seed) * (name == "apa")
+            write_jsonl(run / f"{name}.jsonl", [{"solved": at < count} for at in range(10)])
+            write_jsonl(run / name / "timings.jsonl", [{"time/round_seconds": 1.5}] * 2)
+    return tmp_path
+
+
+def test_methods_are_compared_seed_by_seed_and_problem_by_problem(monkeypatch, sweep):
+    results = compare(monkeypatch, sweep)
+    assert results["systems"]["apa"]["seeds"] == pytest.approx([0.3, 0.5, 0.7])
+    assert results["systems"]["apa"]["seconds"] == [3, 3, 3]
+    claims = {(claim["first"], claim["second"]): claim for claim in results["differences"]}
+    radius = 4.3027 * 0.1 / 3**0.5  # the gaps are 0.1, 0.2 and 0.3
+    assert claims["apa", "more"]["interval"] == pytest.approx([0.2 - radius, 0.2 + radius], 1e-3)
+    assert claims["apa", "more"]["pooled"] == {"gained": 6, "lost": 0, "p_value": 2 / 2**6}
+    assert claims["apa", "teachers"]["mean"] == pytest.approx(-0.1)
+    assert "APA, fixed reference" in (sweep / "accuracy.svg").read_text()
+
+
+def test_an_unfinished_sweep_is_refused_with_the_file_that_it_lacks(monkeypatch, sweep, capsys):
+    (sweep / "seed=1/ppo.jsonl").unlink()
+    with pytest.raises(SystemExit):
+        compare(monkeypatch, sweep)
+    assert "seed=1/ppo.jsonl" in capsys.readouterr().err
