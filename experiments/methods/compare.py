@@ -33,14 +33,15 @@ NAMES = {
     "grpo": "GRPO",
     "rloo": "RLOO",
 }
+IMPROVEMENTS = ("star", "guided", "apa", "apa_fixed", "apa_step", "ppo", "awr", "grpo", "rloo")
 # Each is a first system and the one that it might beat.
 CLAIMS = [
     ("pretrain", "optimal"),
-    *((name, other) for name in ("star", "apa") for other in ("pretrain", "more", TEACHERS)),
+    *((name, other) for name in ("star", "apa") for other in ("pretrain", TEACHERS)),
+    *((name, "more") for name in IMPROVEMENTS),
     ("apa", "apa_fixed"),
     ("guided", "star"),
-    ("apa_step", "apa"),
-    *((name, "apa") for name in ("star", "ppo", "awr", "grpo", "rloo")),
+    *((name, "apa") for name in ("apa_step", "star", "ppo", "awr", "grpo", "rloo")),
 ]
 
 
@@ -71,7 +72,7 @@ def difference(first: list[dict[str, Any]], second: list[dict[str, Any]]) -> dic
     """Seed by seed, so that what the two share through their pretrained model cancels."""
     gaps = [a["accuracy"] - b["accuracy"] for a, b in zip(first, second, strict=True)]
     result = {"seeds": gaps, **asdict(over_seeds(gaps))}
-    if "solved" in second[0]:
+    if "solved" in second[0]:  # This speaks of these models alone, not of how training runs vary.
         ours, theirs = ([x for seed in side for x in seed["solved"]] for side in (first, second))
         result["pooled"] = paired_test(theirs, ours)
     return result
@@ -82,13 +83,10 @@ def show_tables(results: dict[str, Any]) -> None:
     for name, system in results["systems"].items():
         seconds = ", ".join(f"{value:.0f}" for value in system["seconds"])
         print(f"| {NAMES[name]} | {_in_points(system, '.1f')} | {seconds} |")
-    print("\n| Difference | Points (95% interval) | By seed | Gained, lost | p |")
-    print("|---|---|---|---|---|")
+    print("\n| Difference | Points (95% interval) | By seed |\n|---|---|---|")
     for claim in results["differences"]:
-        pooled = claim.get("pooled")
-        test = "{gained}, {lost} | {p_value:.1g}".format(**pooled) if pooled else " | "
         pair = f"{NAMES[claim['first']]} \N{MINUS SIGN} {NAMES[claim['second']]}"
-        print(f"| {pair} | {_in_points(claim, '+.1f')} | {test} |")
+        print(f"| {pair} | {_in_points(claim, '+.1f')} |")
 
 
 def _in_points(estimate: dict[str, Any], form: str) -> str:

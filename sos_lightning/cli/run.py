@@ -72,16 +72,18 @@ def execute(parsed: argparse.Namespace) -> dict[str, Any]:
 
 
 def _headlines(summaries: dict[str, Any]) -> list[str]:
-    lines = {}
+    """Each set of problems has its own teachers' line, above the models measured on it."""
+    lines, shown = [], None
     for name, summary in summaries.items():
-        if teachers := summary.get("teachers"):
-            lines["teachers"] = show_accuracy(teachers["within_limits"])
+        if (teachers := summary.get("teachers")) and teachers != shown:
+            lines.append(("teachers", show_accuracy(teachers["within_limits"])))
+            shown = teachers
         if "interval" in summary:
-            lines[name] = f"{show_accuracy(summary)} on {summary['problems']:,} problems"
+            lines.append((name, f"{show_accuracy(summary)} on {summary['problems']:,} problems"))
         elif "test/reward" in summary.get("metrics", {}):
-            lines[name] = f"test reward {summary['metrics']['test/reward']:.3f}"
-    width = max(map(len, lines), default=0)
-    return [f"{name:<{width}}  {line}" for name, line in lines.items()]
+            lines.append((name, f"test reward {summary['metrics']['test/reward']:.3f}"))
+    width = max((len(name) for name, _ in lines), default=0)
+    return [f"{name:<{width}}  {line}" for name, line in lines]
 
 
 def _suggest(model: Path) -> None:

@@ -41,6 +41,19 @@ def test_a_recipe_runs_every_stage_quietly_and_says_where_things_are(smoke):
     assert toys.command(*suggested)["explored"] > 0
 
 
+def test_each_set_of_problems_is_shown_under_its_own_teachers(smoke, capsys):
+    measure = {"command": "evaluate", "model": f"{smoke[0]}/model", "problems": f"{smoke[0]}/data"}
+    stages = {"first": measure, "second": measure | {}, "third": measure | {"limit": 3}}
+    Path("recipe.yaml").write_text(yaml.safe_dump({"stages": stages}))
+    results = toys.command("run", "recipe.yaml")["runs"][0]["stages"]
+    first, third = (
+        f"{results[name]['teachers']['within_limits']['accuracy']:.1%}"
+        for name in ("first", "third")
+    )
+    expected = rf"\nteachers +{first}.*\nfirst .*\nsecond .*\nteachers +{third}.*\nthird "
+    assert re.search(expected, capsys.readouterr().out)
+
+
 def test_plain_transformers_writes_the_traces_that_evaluate_reports(smoke):
     model = AutoModelForCausalLM.from_pretrained(smoke[0] / "model")
     tokenizer = AutoTokenizer.from_pretrained(smoke[0] / "model")
