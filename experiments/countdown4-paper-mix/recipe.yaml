@@ -58,7 +58,7 @@ stages:
     model.policy.context: 576
     model.sampling.temperature: 1.0
     model.schedule.decay: 0.6
-    trainer.max_epochs: 64
+    trainer.max_epochs: 32
   before: &evaluate
     command: evaluate
     model: ${out}/pretrain/model

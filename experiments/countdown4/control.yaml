@@ -1,37 +1,37 @@
-# The control: the pretrained four-number model, given APA's time in more pretraining on new traces.
-run: logs/countdown4
+# The control: the four-number run with APA's time spent on a longer pretraining.
+seed: 0
 stages:
   data:
     command: generate
     numbers: 4
-    count: 16000
+    count: 120000
+    held-out-count: 2000
     strategy: ordered
-    seed: 1
+    seed: ${seed}
     out: ${out}/data
-  more:
+  pretrain:
     command: fit
     config: countdown4/pretrain
+    seed_everything: ${seed}
     data.source: ${out}/data
-    data.evaluation_size: 500
-    model.policy.config: null
-    model.policy.path: ${run}/pretrain/model
-    # The first run decayed its rates to zero, so these start again at a quarter of them.
-    model.optimizer.lr: 0.00225
-    model.optimizer.embedding_lr: 0.001
-    model.optimizer.other_lr: 0.0005
-    model.schedule.warmup: 0.05
-    trainer.max_steps: 650  # at the first run's pace, as long as APA's rounds take
-    trainer.check_val_every_n_epoch: 13
+    trainer.max_steps: 5650  # at the run's pace, 650 steps take as long as APA's rounds
+  record: &evaluate
+    command: evaluate
+    model: experiments/countdown4/model
+    problems: ${out}/data
+    out: ${out}/record.jsonl
   control:
-    command: evaluate
-    model: ${out}/more/model
-    problems: ${run}/data
-    against: ${run}/after.jsonl
+    <<: *evaluate
+    model: ${out}/pretrain/model
+    against: ${out}/record.jsonl
     out: ${out}/control.jsonl
-  control_targets:
-    command: evaluate
-    model: ${out}/more/model
-    problems: ${run}/data
+  record_targets:
+    <<: *evaluate
     split: test_targets
-    against: ${run}/after_targets.jsonl
+    out: ${out}/record_targets.jsonl
+  control_targets:
+    <<: *evaluate
+    model: ${out}/pretrain/model
+    split: test_targets
+    against: ${out}/record_targets.jsonl
     out: ${out}/control_targets.jsonl

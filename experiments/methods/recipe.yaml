@@ -26,7 +26,7 @@ stages:
     data.source: ${out}/data
     data.evaluation_size: 500
     model.policy.path: ${out}/pretrain/model
-    trainer.max_epochs: 32
+    trainer.max_epochs: 24
     trainer.check_val_every_n_epoch: 4
   apa_test: {<<: *test, model: "${out}/apa/model", out: "${out}/apa.jsonl"}
   apa_fixed: {<<: *improve, trainer.callbacks: []}
@@ -45,13 +45,13 @@ stages:
   star: &self_train
     <<: *improve
     config: countdown3/star
-    trainer.max_epochs: 16  # each is an iteration
+    trainer.max_epochs: 12  # each is an iteration
     trainer.check_val_every_n_epoch: 2
   star_test: {<<: *test, model: "${out}/star/model", out: "${out}/star.jsonl"}
-  guided: {<<: *self_train, data.repairs: 2, trainer.max_epochs: 13}
+  guided: {<<: *self_train, data.repairs: 2, trainer.max_epochs: 10}
   guided_test: {<<: *test, model: "${out}/guided/model", out: "${out}/guided.jsonl"}
 
-  more_data: {<<: *data, count: 24000, seed: "1${seed}", out: "${out}/more_data"}
+  more_data: {<<: *data, count: 18000, seed: "1${seed}", out: "${out}/more_data"}
   more:
     <<: *self_train
     config: countdown3/pretrain
@@ -63,7 +63,7 @@ stages:
     model.optimizer.embedding_lr: 0.00125
     model.optimizer.other_lr: 0.00075
     model.schedule.warmup: 0.05
-    trainer.max_steps: 560
+    trainer.max_steps: 420
   more_test: {<<: *test, model: "${out}/more/model", out: "${out}/more.jsonl"}
 
   optimal_data: {<<: *data, strategy: optimal, out: "${out}/optimal_data"}
