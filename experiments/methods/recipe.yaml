@@ -1,5 +1,5 @@
-# One pretrained model, improved by each method for the same time, and the optimal-path baseline.
-# Each stage's length is set so that it takes as long as the others on one core.
+# One pretrained model, improved by each method for a like time, and the optimal-path baseline.
+# Each stage's length is set so that it takes about as long as the others on one core.
 seed: 0
 stages:
   data: &data
