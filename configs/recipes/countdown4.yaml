@@ -4,7 +4,7 @@ stages:
   data:
     command: generate
     numbers: 4
-    count: 120000
+    count: 180000
     held-out-count: 2000
     strategy: ordered
     seed: ${seed}
@@ -14,6 +14,11 @@ stages:
     config: countdown4/pretrain
     seed_everything: ${seed}
     data.source: ${out}/data
+    data.evaluation_size: 500
+    model.task.init_args.divisor_features: true
+    model.policy.config.max_position_embeddings: 704
+    trainer.max_steps: 7500
+    trainer.check_val_every_n_epoch: 50
   apa:
     command: fit
     config: countdown4/apa

@@ -14,7 +14,12 @@ from sos_lightning.tasks.countdown.dialects import DIALECTS, END_OF_TEXT
 from sos_lightning.tasks.countdown.events import Generate, Move, State
 from sos_lightning.tasks.countdown.records import make_record
 from sos_lightning.tasks.countdown.strategies import PAPER_STRATEGIES, STRATEGIES
-from sos_lightning.tasks.countdown.tokenizer import build_tokenizer, token_features
+from sos_lightning.tasks.countdown.task import CountdownTask
+from sos_lightning.tasks.countdown.tokenizer import (
+    build_tokenizer,
+    divisor_features,
+    token_features,
+)
 
 tokenizer_of = cache(build_tokenizer)
 
@@ -115,3 +120,19 @@ def test_only_numbers_have_features_and_a_piece_differs_by_its_flag():
     assert {token for token in row if row[token].any()} == {t for t in row if t[0].isdigit()}
     assert (row["52_"] - row["52"]).tolist() == [0] * (features.shape[1] - 1) + [1]
     assert len(np.unique(features, axis=0)) == 301
+
+
+def test_the_divisor_features_of_two_numbers_multiply_to_the_log_of_their_gcd():
+    tokenizer = tokenizer_of("compact")
+    dividends, divisors = np.arange(1, 200), np.arange(1, 100)
+    rows = divisor_features(tokenizer)[tokenizer.convert_tokens_to_ids([*map(str, dividends)])]
+    expected = 0.8**2 * np.log(np.gcd.outer(dividends, divisors))
+    np.testing.assert_allclose(rows @ rows[:99].T, expected, atol=1e-5)
+
+
+def test_a_task_adds_divisor_features_only_when_asked():
+    tokenizer = tokenizer_of("compact")
+    waves, divisors = token_features(tokenizer), divisor_features(tokenizer)
+    assert np.array_equal(CountdownTask().token_features(tokenizer), waves)
+    both = CountdownTask(divisor_features=True).token_features(tokenizer)
+    assert np.array_equal(both, np.hstack([waves, divisors]))

@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 
 MOST_NUMBERS = 4
 # A last step is written only if a rough estimate says that one could reach the target.
-NEAR = 15  # for a sum or a difference
-NEAR_FACTOR = 1.3  # for a product or a quotient
+NEAR = 6  # for a sum or a difference
+NEAR_FACTOR = 1.15  # for a product or a quotient
 
 
 def ordered(problem: Problem, rng: Random) -> Iterator[Event]:

@@ -18,7 +18,7 @@ Plan = dict[Choice, "Plan"]
 
 TOO_LARGE = 200  # Such results seldom help, and take several tokens to write.
 FITTED_ON = 20_000  # problems
-LEAST_GAIN = 0.004  # A path must solve this share of the problems for each step that it costs.
+LEAST_GAIN = 0.001  # A path must solve this share of the problems for each step that it costs.
 
 
 @cache

@@ -33,6 +33,7 @@ class CountdownTask(Task):
         step_cost: A solved trace scores `max(0, 1 - step_cost * (explored + 1))`. Without it,
             the paper's score is used.
         target: The target, for problem files that give none.
+        divisor_features: A new model's token features also say what divides each number.
     """
 
     metrics = ("accuracy", "accuracy_published", "explored", "errors")
@@ -43,6 +44,7 @@ class CountdownTask(Task):
         budget: int | None = BUDGET,
         step_cost: float | None = None,
         target: int | None = None,
+        divisor_features: bool = False,
     ) -> None:
         dialects.check_dialect(dialect)
         require(budget is None or budget > 0, f"budget must be above 0, not {budget}")
@@ -54,6 +56,7 @@ class CountdownTask(Task):
         self.budget = budget
         self.step_cost = step_cost
         self.target = target
+        self.divisor_features = divisor_features
         self.stop_strings = (dialects.paper.GOAL,) if dialect == "paper" else ()
 
     def rows(self, source: str, split: Split) -> Rows:
@@ -144,9 +147,14 @@ class CountdownTask(Task):
         return build_tokenizer(self.dialect)
 
     def token_features(self, tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
-        from sos_lightning.tasks.countdown.tokenizer import token_features
+        import numpy as np
 
-        return token_features(tokenizer)
+        from sos_lightning.tasks.countdown.tokenizer import divisor_features, token_features
+
+        features = token_features(tokenizer)
+        if self.divisor_features:
+            return np.hstack([features, divisor_features(tokenizer)])
+        return features
 
     def generate(self, folder: Path, **options: Any) -> dict[str, Any]:
         """The options are `workers` and the fields of `DatasetSettings`."""

@@ -7,6 +7,7 @@ what the model saw and wrote.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
@@ -30,6 +31,9 @@ _PAPER_TOKENS = (
     "No solution found.",
 )
 _PERIODS = (2, 3, 4, 5, 7, 10, 16, 25, 40, 64, 100, 200, 400)
+_PRIMES = [n for n in range(2, 100) if all(n % d for d in range(2, n))]
+_PRIME_POWERS = {p**k: p for p in _PRIMES for k in range(1, 7) if p**k < 100}
+_DIVISOR_WEIGHT = 0.8  # Much more, and sums are learned late.
 
 
 def build_tokenizer(dialect: str) -> PreTrainedTokenizerFast:
@@ -64,12 +68,31 @@ def token_features(tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
     its size, and the last column marks the leading pieces of a large number.
     """
     features = np.zeros((len(tokenizer), 2 * len(_PERIODS) + 3), dtype=np.float32)
+    for index, number, is_piece in _number_tokens(tokenizer):
+        angles = 2 * np.pi * number / np.array(_PERIODS)
+        linear = 2 * number / compact.WHOLE_BELOW - 1
+        logarithmic = 2 * np.log1p(number) / np.log(compact.WHOLE_BELOW) - 1
+        features[index] = (*np.sin(angles), *np.cos(angles), linear, logarithmic, is_piece)
+    return features
+
+
+def divisor_features(tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
+    """[vocabulary, features]: a column for each prime power below 100, set where it divides.
+
+    A power of p counts sqrt(log p), so the rows of a and b have a dot product proportional to
+    log gcd(a, b). Whether b divides a can be read from that, and hardly from sines and cosines.
+    """
+    weights = _DIVISOR_WEIGHT * np.sqrt(np.log(list(_PRIME_POWERS.values())))
+    features = np.zeros((len(tokenizer), len(weights)), dtype=np.float32)
+    for index, number, is_piece in _number_tokens(tokenizer):
+        if number and not is_piece:
+            features[index] = weights * [number % power == 0 for power in _PRIME_POWERS]
+    return features
+
+
+def _number_tokens(tokenizer: PreTrainedTokenizerBase) -> Iterator[tuple[int, int, bool]]:
+    """Each number token's id and value, and whether it is a leading piece of a large number."""
     for token, index in tokenizer.get_vocab().items():
         # Subword vocabularies mark a leading space with one of these two characters.
         if match := re.fullmatch("[\u0120\u2581]?(1[0-9][0-9]|[1-9]?[0-9])(_?)", token):
-            number = int(match[1])
-            angles = 2 * np.pi * number / np.array(_PERIODS)
-            linear = 2 * number / compact.WHOLE_BELOW - 1
-            logarithmic = 2 * np.log1p(number) / np.log(compact.WHOLE_BELOW) - 1
-            features[index] = (*np.sin(angles), *np.cos(angles), linear, logarithmic, len(match[2]))
-    return features
+            yield index, int(match[1]), bool(match[2])
