@@ -1,37 +1,35 @@
-# The control: the four-number run with APA's time spent on a longer pretraining.
-seed: 0
+# The control: APA's time spent on more pretraining, from the model that APA starts with.
+run: logs/countdown4
 stages:
-  data:
+  data:  # new traces, since pretraining has seen every one of its own
     command: generate
     numbers: 4
-    count: 120000
-    held-out-count: 2000
+    count: 24000
     strategy: ordered
-    seed: ${seed}
+    seed: 1
     out: ${out}/data
-  pretrain:
+  more:
     command: fit
     config: countdown4/pretrain
-    seed_everything: ${seed}
     data.source: ${out}/data
-    trainer.max_steps: 5650  # at the run's pace, 650 steps take as long as APA's rounds
-  record: &evaluate
+    data.evaluation_size: 500
+    model.policy.config: null
+    model.policy.path: ${run}/pretrain/model
+    # A ninth of the first rates. At the full ones, most of the time would go on settling again.
+    model.optimizer.lr: 0.001
+    model.optimizer.embedding_lr: 0.00044
+    model.optimizer.other_lr: 0.00022
+    model.schedule.warmup: 0.05
+    model.schedule.decay: 0.95
+    trainer.max_steps: 800
+  test: &evaluate
     command: evaluate
-    model: experiments/countdown4/model
-    problems: ${out}/data
-    out: ${out}/record.jsonl
-  control:
-    <<: *evaluate
-    model: ${out}/pretrain/model
-    against: ${out}/record.jsonl
-    out: ${out}/control.jsonl
-  record_targets:
+    model: ${out}/more/model
+    problems: ${run}/data
+    against: ${run}/after.jsonl
+    out: ${out}/test.jsonl
+  test_targets:
     <<: *evaluate
     split: test_targets
-    out: ${out}/record_targets.jsonl
-  control_targets:
-    <<: *evaluate
-    model: ${out}/pretrain/model
-    split: test_targets
-    against: ${out}/record_targets.jsonl
-    out: ${out}/control_targets.jsonl
+    against: ${run}/after_targets.jsonl
+    out: ${out}/test_targets.jsonl
