@@ -89,6 +89,7 @@ model:
         budget: 62
         step_cost: 0.004
         target: null
+        divisor_features: false
     policy:
       path: logs/countdown4/pretrain/model
       config: null

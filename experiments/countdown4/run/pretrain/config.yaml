@@ -10,7 +10,7 @@ trainer:
   fast_dev_run: false
   max_epochs: null
   min_epochs: null
-  max_steps: 5000
+  max_steps: 7500
   min_steps: null
   max_time: null
   limit_train_batches: null
@@ -19,7 +19,7 @@ trainer:
   limit_predict_batches: null
   overfit_batches: 0.0
   val_check_interval: null
-  check_val_every_n_epoch: 20
+  check_val_every_n_epoch: 50
   num_sanity_val_steps: -1
   log_every_n_steps: null
   enable_checkpointing: null
@@ -44,17 +44,6 @@ trainer:
 model:
   class_path: sos_lightning.training.SupervisedModule
   init_args:
-    optimizer:
-      class_path: sos_lightning.training.Muon
-      init_args:
-        lr: 0.009
-        embedding_lr: 0.004
-        other_lr: 0.002
-        momentum: 0.95
-        betas:
-        - 0.9
-        - 0.999
-        weight_decay: 0.03
     task:
       class_path: sos_lightning.tasks.countdown.CountdownTask
       init_args:
@@ -62,6 +51,7 @@ model:
         budget: 62
         step_cost: 0.004
         target: null
+        divisor_features: true
     policy:
       path: null
       config:
@@ -72,7 +62,7 @@ model:
         num_attention_heads: 4
         num_key_value_heads: 2
         head_dim: 32
-        max_position_embeddings: 576
+        max_position_embeddings: 704
         rope_parameters:
           rope_type: default
           rope_theta: 300
@@ -87,6 +77,17 @@ model:
       freeze_embeddings: false
       lora: null
       trust_remote_code: false
+    optimizer:
+      class_path: sos_lightning.training.Muon
+      init_args:
+        lr: 0.009
+        embedding_lr: 0.004
+        other_lr: 0.002
+        momentum: 0.95
+        betas:
+        - 0.9
+        - 0.999
+        weight_decay: 0.03
     schedule:
       warmup: 0.005
       decay: 0.8
@@ -111,7 +112,7 @@ data:
       count: 120000
       strategy: ordered
       seed: 0
-    evaluation_size: 256
+    evaluation_size: 500
 checkpoint:
   monitor: val/reward
   mode: max
