@@ -21,8 +21,8 @@ stages:
     model.optimizer.other_lr: 0.00022
     model.schedule.warmup: 0.05
     model.schedule.decay: 0.95
-    trainer.max_steps: 700
-    trainer.check_val_every_n_epoch: 7
+    trainer.max_steps: 800
+    trainer.check_val_every_n_epoch: 8
   test: &evaluate
     command: evaluate
     model: ${out}/more/model
