@@ -80,7 +80,8 @@ def divisor_features(tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
     """[vocabulary, features]: a column for each prime power below 100, set where it divides.
 
     A power of p counts sqrt(log p), so the rows of a and b have a dot product proportional to
-    log gcd(a, b). Whether b divides a can be read from that, and hardly from sines and cosines.
+    log gcd(a, b), for 0 < b < 100 and a > 0. Whether b divides a can be read from that, and hardly
+    from sines and cosines.
     """
     weights = _DIVISOR_WEIGHT * np.sqrt(np.log(list(_PRIME_POWERS.values())))
     features = np.zeros((len(tokenizer), len(weights)), dtype=np.float32)

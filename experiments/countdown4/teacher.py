@@ -1,0 +1,26 @@
+"""Print how many problems a teacher's traces solve within the budget, and in how many steps."""
+
+import argparse
+import json
+from pathlib import Path
+from statistics import fmean
+
+from sos_lightning.tasks.countdown.dataset import open_split
+
+BUDGET = 62  # explored steps
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("traces", type=Path, help="a folder or a file that `generate` wrote")
+    traces = parser.parse_args().traces
+    if traces.is_dir():
+        rows = list(open_split(traces, "test_inputs"))
+    else:
+        rows = [json.loads(line) for line in traces.read_text().splitlines()]
+    steps = [row["explored"] for row in rows if row["solved"] and row["explored"] <= BUDGET]
+    print(f"{len(steps) / len(rows):.2%} of {len(rows):,} solved, in {fmean(steps):.1f} steps")
+
+
+if __name__ == "__main__":
+    main()
