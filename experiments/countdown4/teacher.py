@@ -1,13 +1,12 @@
 """Print how many problems a teacher's traces solve within the budget, and in how many steps."""
 
 import argparse
-import json
 from pathlib import Path
 from statistics import fmean
 
+from sos_lightning.files.records import read_records
 from sos_lightning.tasks.countdown.dataset import open_split
-
-BUDGET = 62  # explored steps
+from sos_lightning.tasks.countdown.problem import BUDGET
 
 
 def main() -> None:
@@ -17,7 +16,7 @@ def main() -> None:
     if traces.is_dir():
         rows = list(open_split(traces, "test_inputs"))
     else:
-        rows = [json.loads(line) for line in traces.read_text().splitlines()]
+        rows = [record.values for record in read_records(traces, ["explored"])]
     steps = [row["explored"] for row in rows if row["solved"] and row["explored"] <= BUDGET]
     print(f"{len(steps) / len(rows):.2%} of {len(rows):,} solved, in {fmean(steps):.1f} steps")
 
