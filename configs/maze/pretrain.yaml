@@ -1,6 +1,7 @@
-# Teach a new 0.8M-parameter model to write A*'s searches of 10 by 10 mazes.
+# Teach a new 0.8M-parameter model A*'s searches of 10 by 10 mazes, with steps off the winning path
+# left out at random. A model that copies A* exactly has no choice left for RL to improve.
 base: countdown3/pretrain
-trainer: {max_steps: 2400, check_val_every_n_epoch: 12}
+trainer: {max_steps: 10000, check_val_every_n_epoch: 25}
 model:
   init_args:
     task:
@@ -19,9 +20,9 @@ model:
         rope_parameters: {rope_type: default, rope_theta: 100000}
         tie_word_embeddings: false
     optimizer:
-      init_args: {lr: 0.01, embedding_lr: 0.003, other_lr: 0.002, weight_decay: 0.03}
+      init_args: {lr: 0.007, embedding_lr: 0.003, other_lr: 0.002, weight_decay: 0.03, bfloat16: true}
 data:
   init_args:
-    generate: {count: 60000, seed: "${seed_everything}"}
-    batch_size: 40
+    generate: {count: 560000, teacher_options: {drop: 0.6}, seed: "${seed_everything}"}
+    batch_size: 56
     evaluation_size: 500

@@ -6,7 +6,8 @@ stages:
     command: generate
     puzzle: ${puzzle}
     strategy: astar
-    count: 60000
+    teacher-options: {drop: 0.6}
+    count: 560000
     seed: ${seed}
     out: ${out}/data
   pretrain:
