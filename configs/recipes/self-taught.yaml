@@ -1,0 +1,18 @@
+# Four-number Countdown from a teacher that prefers no move. After it, only the reward teaches.
+seed: 0
+stages:
+  data:
+    command: generate
+    numbers: 4
+    count: 180000
+    held-out-count: 2000
+    strategy: blind-pruned
+    teacher-options: {leave: 0.1}
+    dialect: stack
+    seed: ${seed}
+    out: ${out}/data
+  pretrain:
+    command: fit
+    config: self-taught/pretrain
+    seed_everything: ${seed}
+    data.source: ${out}/data
