@@ -36,11 +36,13 @@ def lookahead(
         len(nums) <= MOST_NUMBERS, f"the lookahead teacher takes at most {MOST_NUMBERS} numbers"
     )
 
-    def miss(move: tuple[Step, Numbers]) -> int:
+    def miss(move: tuple[Step, Numbers]) -> float:
         """By how much the best way on from this move misses the target."""
-        state = move[1]
-        results = state if len(state) == 1 else [step.result for step in steps_between(*state)]
-        return min(abs(result - target) for result in results)
+        if len(state := move[1]) == 1:
+            return abs(state[0] - target)
+        # A quotient counts though it is not whole: sizes are easier to learn than divisors.
+        a, b = max(state), min(state)
+        return min(abs(result - target) for result in (a + b, a * b, a - b, a / b if b else a))
 
     def descend(node: Node, plan: Plan | None) -> Iterator[Node]:
         if len(node.state) > 3:
