@@ -1,7 +1,8 @@
 """What earns credit: each token, or each run of tokens that makes one step."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -13,6 +14,15 @@ class Actions:
     """Turns [batch, response] tensors into [batch, actions] ones, with zeros as padding."""
 
     lengths: Sequence[Sequence[int]] | None = None  # tokens an action; None is one each
+
+    @classmethod
+    def between(cls, ends: Sequence[Sequence[int]], responses: Sequence[Sized]) -> "Actions":
+        """Each response is cut after so many tokens. What follows the last cut is an action too."""
+        lengths = []
+        for cuts, size in zip(ends, map(len, responses), strict=True):
+            bounds = [0, *sorted({cut for cut in cuts if 0 < cut < size}), size]
+            lengths.append([end - start for start, end in pairwise(bounds)])
+        return cls(lengths)
 
     def select(self, rows: Sequence[int]) -> "Actions":
         return self if self.lengths is None else Actions([self.lengths[row] for row in rows])

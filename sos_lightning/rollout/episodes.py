@@ -76,6 +76,12 @@ def checked_scores(
         finite = all(map(math.isfinite, _present(values)))
         require(finite, f"{name} gave a {key} that is not finite")
     require(all(value is not None for value in scores.values), f"{name} gave None as a score")
+    require(
+        len(scores.step_rewards) in (0, len(rows)),
+        f"{name} gave step rewards for {len(scores.step_rewards)} of {len(rows)} rows",
+    )
+    finite = all(math.isfinite(each) for steps in scores.step_rewards for each in steps.values())
+    require(finite, f"{name} gave a step reward that is not finite")
     return scores
 
 

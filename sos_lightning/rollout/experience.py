@@ -29,6 +29,7 @@ class Experience:
     reference_logprobs: Tensor
     actions: Actions = field(default_factory=Actions)
     group_size: int = 1  # so many rows in a row answer one prompt
+    step_rewards: Tensor | None = None
 
     @classmethod
     def collect(
@@ -38,6 +39,7 @@ class Experience:
         reference: Reference | None,
         temperature: float,
         tokens: int,
+        step_ends: Sequence[Sequence[int]] = (),
     ) -> "Experience":
         """Add the reference's view of the episodes, reading `tokens` at a time."""
         prompts, samples = episodes.prompts, episodes.samples
@@ -50,6 +52,9 @@ class Experience:
                 samples.responses,
                 tokens,
             )
+        step_rewards = None
+        if episodes.scores.step_rewards:
+            step_rewards = actions.total(_on_last_tokens(episodes, step_ends).to(device))
         return cls(
             prompts=prompts,
             responses=samples.responses,
@@ -59,6 +64,7 @@ class Experience:
             old_values=actions.first(samples.values),
             reference_logprobs=actions.total(reference_logprobs.to(device)),
             actions=actions,
+            step_rewards=step_rewards,
         )
 
     @classmethod
@@ -68,6 +74,7 @@ class Experience:
         def rows(name: str) -> list[Any]:
             return [row for part in parts for row in getattr(part, name)]
 
+        names = parts[0]._per_action()
         lengths = [row for part in parts for row in part.actions.lengths or ()]
         return replace(
             parts[0],
@@ -75,11 +82,11 @@ class Experience:
             responses=rows("responses"),
             scores=torch.stack(rows("scores")),
             actions=Actions(lengths or None),
-            **{name: cast(Any, pad_sequence(rows(name), batch_first=True)) for name in PER_ACTION},
+            **{name: cast(Any, pad_sequence(rows(name), batch_first=True)) for name in names},
         )
 
     def to(self, device: torch.device | str) -> "Experience":
-        moved = {name: getattr(self, name).to(device) for name in ("scores", *PER_ACTION)}
+        moved = {name: getattr(self, name).to(device) for name in ("scores", *self._per_action())}
         return replace(self, **moved)
 
     def select(self, rows: Sequence[int], group_size: int = 1) -> "Experience":
@@ -88,14 +95,25 @@ class Experience:
         responses = [self.responses[row] for row in rows]
         actions = self.actions.select(rows)
         width = max(map(len, actions.lengths or responses))
-        return Experience(
+        return replace(
+            self,
             prompts=[self.prompts[row] for row in rows],
             responses=responses,
             scores=self.scores[rows],
-            mask=self.mask[rows, :width],
-            old_logprobs=self.old_logprobs[rows, :width],
-            old_values=self.old_values[rows, :width],
-            reference_logprobs=self.reference_logprobs[rows, :width],
             actions=actions,
             group_size=group_size,
+            **{name: getattr(self, name)[rows, :width] for name in self._per_action()},
         )
+
+    def _per_action(self) -> tuple[str, ...]:
+        return PER_ACTION if self.step_rewards is None else (*PER_ACTION, "step_rewards")
+
+
+def _on_last_tokens(episodes: Episodes, step_ends: Sequence[Sequence[int]]) -> Tensor:
+    """[batch, response]. A step past the last end is the rest of the response."""
+    placed = torch.zeros(episodes.samples.logprobs.shape)
+    for row, rewards in enumerate(episodes.scores.step_rewards):
+        ends = [*step_ends[row], len(episodes.samples.responses[row])]
+        for step, reward in rewards.items():
+            placed[row, ends[min(step, len(ends) - 1)] - 1] += reward
+    return placed

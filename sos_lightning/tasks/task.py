@@ -34,6 +34,8 @@ class Scores:
     values: Sequence[float]
     metrics: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
     """A metric is None for a response that it does not apply to."""
+    step_rewards: Sequence[Mapping[int, float]] = ()
+    """For each response, what RL adds at single steps, by their places in `Task.step_ends`."""
 
 
 @dataclass(frozen=True)

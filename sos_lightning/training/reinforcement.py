@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from itertools import pairwise
 from typing import Any, Literal
 
 import torch
@@ -129,6 +128,8 @@ class RLModule(ReferencedModule):
         rewards = token_rewards(
             batch.scores, batch.old_logprobs, batch.reference_logprobs, mask, kl_in_reward
         )
+        if batch.step_rewards is not None:
+            rewards = rewards + batch.step_rewards
         advantages, returns = self.advantage(
             AdvantageInputs(rewards, batch.old_values, mask, batch.group_size, batch.scores)
         )
@@ -196,13 +197,16 @@ class RLModule(ReferencedModule):
         started = time.perf_counter()
         with self.gathered("policy"):
             episodes = self.play(rows, self.sampling, seeds)
+        by_step = self.credit == "step"
+        step_ends = self._step_ends(episodes) if by_step or episodes.scores.step_rewards else []
         with self.gathered("reference"):
             experience = Experience.collect(
                 episodes,
-                self._actions(episodes),
+                Actions.between(step_ends, episodes.samples.responses) if by_step else Actions(),
                 self.reference,
                 self.sampling.temperature,
                 self.micro_batch_tokens,
+                step_ends,
             )
         new = self.total(moments(experience.scores))
         seen = new + new.new_tensor(self.carried.score_moments)
@@ -218,14 +222,9 @@ class RLModule(ReferencedModule):
         self.train_means.add({"time/collect_seconds": time.perf_counter() - started})
         return experience
 
-    def _actions(self, episodes: Episodes) -> Actions:
-        if self.credit == "token":
-            return Actions()
-        spelled, lengths = spell(self.policy.tokenizer, episodes.samples.responses), []
-        for text, tokens in zip(episodes.texts, spelled, strict=True):
-            inner = {end for end in self.task.step_ends(text, tokens) if 0 < end < len(tokens)}
-            lengths.append([b - a for a, b in pairwise([0, *sorted(inner), len(tokens)])])
-        return Actions(lengths)
+    def _step_ends(self, episodes: Episodes) -> list[Sequence[int]]:
+        spelled = spell(self.policy.tokenizer, episodes.samples.responses)
+        return [self.task.step_ends(*each) for each in zip(episodes.texts, spelled, strict=True)]
 
     def finish_round(self, means: dict[str, float]) -> dict[str, float]:
         return means | {"train/kl_coef": self.kl_coef, "reference/swaps": self.carried.swaps}

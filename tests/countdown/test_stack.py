@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from sos_lightning.tasks.countdown import Problem, plan_fitting, verify
+from sos_lightning.tasks.countdown import CountdownTask, Problem, plan_fitting, verify
 from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
 from sos_lightning.tasks.countdown.random_problems import TARGETS, draw_problems
 from sos_lightning.tasks.search.records import Recorder
@@ -112,3 +112,12 @@ def test_the_five_number_plan_never_sees_a_held_out_target(monkeypatch):
     ]
     assert sum(verdict.solved for verdict in verdicts) > 20
     assert not any(any(verdict.errors.values()) for verdict in verdicts)
+
+
+def test_a_slip_is_charged_at_its_step_and_a_stub_at_the_token_limit_is_not():
+    task, row = CountdownTask("stack", slip_cost=0.5), {"nums": [42, 61, 66], "target": 47}
+    slipped = "@3 66 42 - 24 61 47 @3 61 42 - 18 66 47 @3 66 61 - 5 42 47 @2 42 5 + 47 47 goal"
+    scores = task.score([row] * 3, [slipped, "@3 66 42", "@3 66 42"], [True, True, False])
+    assert scores.step_rewards == [{1: -0.5}, {0: -0.5}, {}]
+    assert scores.metrics["errors"] == [1, 1, 0]
+    assert scores.values[0] == CountdownTask("stack").score([row], [slipped], [True]).values[0] > 0

@@ -128,6 +128,8 @@ def test_a_broken_model_is_named_and_not_sampled_from():
         (Scores([1.0], {"any_a": [1.0]}), "WriteA gave 1 scores for 2 rows"),
         (Scores([1.0, torch.nan], {"any_a": [1.0, 1.0]}), "WriteA gave a score that is not finite"),
         (Scores([1.0, 1.0]), "WriteA declares the metrics"),
+        (Scores([1, 1], {"any_a": [1, 1]}, [{}]), "WriteA gave step rewards for 1 of 2 rows"),
+        (Scores([1, 1], {"any_a": [1, 1]}, [{}, {0: torch.inf}]), "step reward that is not finite"),
     ],
 )
 def test_a_task_that_scores_wrongly_is_named(scores, cause):

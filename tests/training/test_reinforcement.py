@@ -131,6 +131,30 @@ def test_the_score_lands_on_an_end_token_a_stop_string_and_a_truncation():
         assert advantages[row].tolist() == [0.25, 0.5, 1, 2][-end:] + rest  # values start at 0
 
 
+@pytest.mark.parametrize(
+    ("credit", "expected"), [("token", [0, 0, 0, -1, 2]), ("step", [0, -1, 2])]
+)
+def test_a_step_reward_lands_on_its_step_and_adds_to_the_score(credit, expected):
+    task, seen = toys.WriteA(), []
+    task.step_ends = lambda _, tokens: range(2, len(tokens) + 1, 2)
+    task.score = lambda rows, *_: Scores(
+        [1.5] * len(rows), {"any_a": [0.0] * len(rows)}, [{1: -1.0, 9: 0.5}] * len(rows)
+    )
+
+    class Keep(GAE):
+        def __call__(self, inputs):
+            seen.append(inputs.rewards)
+            return super().__call__(inputs)
+
+    sampling = Sampling(max_new_tokens=5)
+    module = toys.rl_module(task=task, advantage=Keep(), credit=credit, sampling=sampling)
+    (batch,) = watch(module, one_batch(64)).batches
+    whole = [row for row, response in enumerate(batch.responses) if len(response) == 5]
+    assert whole
+    assert seen[0][whole].tolist() == [expected] * len(whole)
+    assert seen[0][batch.mask].sum() == 64  # no reward falls on padding
+
+
 @pytest.mark.parametrize("loss", [APA(), PPO()])
 def test_any_split_of_a_minibatch_gives_the_same_gradient(loss):
     whole, split = (

@@ -22,6 +22,7 @@ class CountdownTask(SearchTask):
             the paper's score is used.
         target: The target, for problem files that give none.
         divisor_features: A new model's token features also say what divides each number.
+        slip_cost: What RL charges a step that breaks a rule, at that step.
     """
 
     def __init__(
@@ -31,8 +32,10 @@ class CountdownTask(SearchTask):
         step_cost: float | None = None,
         target: int | None = None,
         divisor_features: bool = False,
+        slip_cost: float = 0.0,
     ) -> None:
-        super().__init__("countdown", {"target": target}, dialect, budget, step_cost)
+        options = {"target": target}
+        super().__init__("countdown", options, dialect, budget, step_cost, slip_cost=slip_cost)
         self.target = target
         self.divisor_features = divisor_features
 

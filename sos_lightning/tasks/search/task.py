@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any, Literal
@@ -43,6 +44,8 @@ class SearchTask(Task):
         step_cost: A solved trace scores `max(0, 1 - step_cost * (explored + 1))`. Without it,
             the puzzle's score is used.
         suboptimal: The factor on the score of a solution that is not the cheapest.
+        slip_cost: What RL charges a step that breaks a rule, at that step. The score has no part
+            of it.
     """
 
     def __init__(
@@ -53,6 +56,7 @@ class SearchTask(Task):
         budget: int | Literal["puzzle"] | None = "puzzle",
         step_cost: float | None = None,
         suboptimal: float = 0.5,
+        slip_cost: float = 0.0,
     ) -> None:
         self.puzzle = load_puzzle(puzzle, puzzle_options)
         self.dialect = dialect or self.puzzle.dialects.default
@@ -64,7 +68,9 @@ class SearchTask(Task):
             f"step_cost must be at least 0 and below 1, not {step_cost}",
         )
         require(0 <= suboptimal <= 1, f"suboptimal must be from 0 to 1, not {suboptimal}")
+        require(slip_cost >= 0, f"slip_cost must be 0 or more, not {slip_cost}")
         self.step_cost = step_cost
+        self.slip_cost = slip_cost
         self.suboptimal = suboptimal
         self.metrics = self.puzzle.metrics
         self.stop_strings = self.text.stop_strings
@@ -127,16 +133,27 @@ class SearchTask(Task):
         verdict = Replay(self.puzzle, problem).run(events, truncated)
         if self.budget is None or verdict.explored <= self.budget:
             return verdict
-        published = None if verdict.solved_published is None else False
-        return Verdict(
-            False, published, verdict.explored, verdict.errors, None, False, "step budget"
+        return replace(
+            verdict,
+            solved=False,
+            solved_published=None if verdict.solved_published is None else False,
+            solution=None,
+            optimal=False,
+            stopped="step budget",
         )
 
     def score(self, rows: Sequence[Row], responses: Sequence[str], ended: Sequence[bool]) -> Scores:
-        verdicts = [self.verdict(row, text) for row, text in zip(rows, responses, strict=True)]
+        verdicts = [
+            self.verdict(row, text, truncated=not end)
+            for row, text, end in zip(rows, responses, ended, strict=True)
+        ]
         return Scores(
             [self._score(row, verdict) for row, verdict in zip(rows, verdicts, strict=True)],
             {name: [float(_METRICS[name](each)) for each in verdicts] for name in self.metrics},
+            [
+                {max(explored - 1, 0): -self.slip_cost for explored in verdict.slipped}
+                for verdict in (verdicts if self.slip_cost else ())
+            ],
         )
 
     def answer(self, row: Row, response: str) -> str | None:

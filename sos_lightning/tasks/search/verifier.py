@@ -43,10 +43,12 @@ class Verdict:
     """No solution is cheaper."""
     stopped: str = field(default="ended", compare=False)
     """`solved`, `false goal`, `gave up`, `token limit` or `ended`; in a task, `step budget`."""
+    slipped: tuple[int, ...] = field(default=(), compare=False)
+    """For each slip, the steps that had been explored by then."""
 
     def fields(self) -> dict[str, Any]:
         """For a line of a file."""
-        absent = ["solved_published"] if self.solved_published is None else []
+        absent = ["slipped", *["solved_published"] * (self.solved_published is None)]
         return {name: value for name, value in vars(self).items() if name not in absent}
 
 
@@ -109,14 +111,16 @@ class Replay:
     def run(self, events: Iterable[Event], truncated: bool = False) -> Verdict:
         """If a token limit `truncated` the trace, its last event may be a stub, and is no slip."""
         puzzle, problem = self.puzzle, self.problem
-        errors, kind = dict.fromkeys(puzzle.error_kinds, 0), None
+        errors, kind, slipped = dict.fromkeys(puzzle.error_kinds, 0), None, []
         for event in events:
             if kind := self.check(event):
                 errors[kind] += 1
+                slipped.append(self.explored)
             if self.finished:
                 break
         if kind and truncated and not self.finished:
             errors[kind] -= 1
+            slipped.pop()
 
         solved = self.solved()
         if self.prompt is None:
@@ -133,6 +137,7 @@ class Replay:
             solution=puzzle.spell_solution(self.chain) if solved else None,
             optimal=solved and puzzle.is_optimal(problem, self.chain),
             stopped="solved" if solved else unsolved,
+            slipped=tuple(slipped),
         )
 
     def check(self, event: Event) -> str | None:
