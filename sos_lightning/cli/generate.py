@@ -22,7 +22,8 @@ from sos_lightning.errors import require
 from sos_lightning.files.atomic import write_jsonl
 from sos_lightning.tasks.puzzles import DEFAULT
 from sos_lightning.tasks.search import Puzzle, load_puzzle
-from sos_lightning.tasks.search.dataset import Settings, generate_dataset, require_fresh
+from sos_lightning.tasks.search.dataset import generate_dataset, require_fresh
+from sos_lightning.tasks.search.dataset_settings import Settings
 from sos_lightning.tasks.search.records import Recorder
 
 

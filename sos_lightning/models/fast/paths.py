@@ -16,7 +16,7 @@ from sos_lightning.models.fast.fused import FusedQwen3, can_fuse
 from sos_lightning.models.fast.networks import NETWORKS, why_not_covered
 from sos_lightning.models.fast.onednn import use_fast_kernels
 from sos_lightning.models.fast.operations import Spans
-from sos_lightning.models.fast.products import MULTIPLE
+from sos_lightning.models.fast.products import padded
 from sos_lightning.models.fast.vocabulary import Chosen
 from sos_lightning.models.output_layer import in_chunks, log_distribution
 from sos_lightning.models.packing import Packed, Tokens, pack, pack_end_to_end
@@ -88,7 +88,7 @@ class KernelPath(TransformersPath):
         table = starts.new_zeros(len(starts), 4)
         table[:, 0], table[:, 1] = starts, starts.diff(append=starts.new_tensor([len(ids)]))
         longest = int(table[:, 1].max())
-        spans = Spans(table, longest + -longest % MULTIPLE)
+        spans = Spans(table, padded(longest))
         reach = int(positions.max()) + 1  # past `longest` only in another path's padding
         forward = NETWORKS[network.config.model_type](network, self.kernels, reach, keep=False)
         return forward(ids, positions, spans, [None] * len(forward.blocks))

@@ -12,6 +12,11 @@ from sos_lightning.models.fast.compiler import Kernels
 MULTIPLE = 32  # of every width that the kernels take
 
 
+def padded(size: int) -> int:
+    """The least width that holds `size` and that the kernels take."""
+    return size + -size % MULTIPLE
+
+
 def empty(*shape: int) -> Tensor:
     return torch.empty(shape, dtype=torch.float32, device="cpu")
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from sos_lightning.models.fast.compiler import Kernels
 from sos_lightning.models.fast.networks import NETWORKS
 from sos_lightning.models.fast.operations import Spans
-from sos_lightning.models.fast.products import MULTIPLE, empty
+from sos_lightning.models.fast.products import empty, padded
 from sos_lightning.models.packing import Tokens
 
 PROMPT_TOKENS = 2048  # read at once, at most, unless one prompt is longer
@@ -20,7 +20,7 @@ class SlotDecoder:
     """Holds up to `slots` rows, each of up to `longest` tokens."""
 
     def __init__(self, network: Any, kernels: Kernels, slots: int, longest: int) -> None:
-        self.capacity = int(longest + -longest % MULTIPLE)
+        self.capacity = padded(int(longest))
         self.network = NETWORKS[network.config.model_type](network, kernels, self.capacity, True)
         heads = self.network.heads
         self.depth = heads.size // kernels.pack  # words a key or value
@@ -56,7 +56,7 @@ class SlotDecoder:
         for start in range(0, len(unread), at_once):
             self._read(*zip(*unread[start : start + at_once], strict=True))
         for slot, holder in copies:
-            words = (self.seen[slot] + -self.seen[slot] % MULTIPLE) * self.depth
+            words = padded(self.seen[slot]) * self.depth
             for cache in map(Tensor.numpy, self.caches):
                 cache[slot, :, :words] = cache[holder, :, :words]
             self.after_prompt[slot] = self.after_prompt[holder]

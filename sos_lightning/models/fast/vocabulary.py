@@ -18,6 +18,7 @@ from sos_lightning.models.fast.products import (
     lay_out,
     multiply,
     outer,
+    padded,
     refuse_second_derivative,
 )
 
@@ -29,7 +30,7 @@ def _centred_chunks(weight: Tensor) -> Iterator[tuple[int, int, Tensor]]:
     mean = weight.mean(dim=0)
     for start in range(0, len(weight), CHUNK):
         rows = weight[start : start + CHUNK] - mean
-        spare = -len(rows) % MULTIPLE
+        spare = padded(len(rows)) - len(rows)
         yield start, len(rows), torch.nn.functional.pad(rows, (0, 0, 0, spare)) if spare else rows
 
 
@@ -84,7 +85,7 @@ class Vocabulary:
 
     def __init__(self, kernels: Kernels, weight: Tensor) -> None:
         self.kernels, self.size = kernels, len(weight)
-        self.laid = empty(self.size + -self.size % MULTIPLE, weight.shape[1] // kernels.pack)
+        self.laid = empty(padded(self.size), weight.shape[1] // kernels.pack)
         for start, _, rows in _centred_chunks(weight):
             self.laid[start : start + len(rows)] = lay_out(kernels, [rows], transposed=True)
 

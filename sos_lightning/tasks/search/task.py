@@ -194,7 +194,8 @@ class SearchTask(Task):
 
     def generate(self, folder: Path, **options: Any) -> dict[str, Any]:
         """The options are `workers`, and those of `Settings.from_options`."""
-        from sos_lightning.tasks.search.dataset import Settings, generate_dataset
+        from sos_lightning.tasks.search.dataset import generate_dataset
+        from sos_lightning.tasks.search.dataset_settings import Settings
 
         workers = options.pop("workers", None)
         settings = Settings.from_options(self.puzzle, **{"dialect": self.dialect, **options})

@@ -10,6 +10,7 @@ from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
 from sos_lightning.tasks.search import dataset
 from sos_lightning.tasks.search.dataset import MANIFEST as MANIFEST
 from sos_lightning.tasks.search.dataset import open_split as open_split
+from sos_lightning.tasks.search.dataset_settings import Settings
 from sos_lightning.tasks.search.source import SPLITS as SPLITS
 
 
@@ -38,5 +39,5 @@ def training_records(settings: DatasetSettings) -> Iterator[dict[str, Any]]:
     return dataset.training_records(_general(settings))
 
 
-def _general(settings: DatasetSettings) -> dataset.Settings:
-    return dataset.Settings.from_options(COUNTDOWN, **asdict(settings))
+def _general(settings: DatasetSettings) -> Settings:
+    return Settings.from_options(COUNTDOWN, **asdict(settings))
