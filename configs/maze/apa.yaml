@@ -1,13 +1,23 @@
 # Improve the maze model with APA: a shortest path, in as few explored steps as it can.
-base: countdown3/apa
-trainer: {max_epochs: 60, check_val_every_n_epoch: 15}
+base: self-taught/apa
+trainer: {max_epochs: 200, check_val_every_n_epoch: 25}
+checkpoint: {monitor: val/reward}
 model:
   init_args:
     task:
       class_path: sos_lightning.tasks.search.SearchTask
-      init_args: {puzzle: maze, dialect: null, step_cost: 0.01}
+      init_args: {puzzle: maze, dialect: null, step_cost: 0.015, slip_cost: 0.2}
     policy:
       path: logs/maze/pretrain/model
+    loss:
+      init_args: {lambda_: 0.5}
+    advantage:
+      init_args: {gamma: 1.0, lam: 0.8}
+    value_loss: {weight: 2.0}
+    optimizer:
+      init_args: {lr: 3.0e-4, embedding_lr: 1.0e-4, other_lr: 1.0e-4}
+    schedule: {decay: 0.6}
 data:
   init_args:
-    generate: {count: 60000, seed: "${seed_everything}"}
+    generate: {count: 560000, seed: "${seed_everything}"}
+    batch_size: 128
