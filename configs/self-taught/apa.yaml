@@ -2,7 +2,7 @@
 base: countdown3/rl
 trainer:
   max_epochs: 60
-  check_val_every_n_epoch: 20
+  check_val_every_n_epoch: 25
   callbacks:
     - class_path: sos_lightning.training.ReferenceSwap
       init_args: {every_n_rounds: 10}
