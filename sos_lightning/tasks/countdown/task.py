@@ -23,6 +23,7 @@ class CountdownTask(SearchTask):
         target: The target, for problem files that give none.
         divisor_features: A new model's token features also say what divides each number.
         slip_cost: What RL charges a step that breaks a rule, at that step.
+        repeat_cost: The same for a step that leads where an earlier one led.
     """
 
     def __init__(
@@ -33,9 +34,10 @@ class CountdownTask(SearchTask):
         target: int | None = None,
         divisor_features: bool = False,
         slip_cost: float = 0.0,
+        repeat_cost: float = 0.0,
     ) -> None:
-        options = {"target": target}
-        super().__init__("countdown", options, dialect, budget, step_cost, slip_cost=slip_cost)
+        costs = {"step_cost": step_cost, "slip_cost": slip_cost, "repeat_cost": repeat_cost}
+        super().__init__("countdown", {"target": target}, dialect, budget, **costs)
         self.target = target
         self.divisor_features = divisor_features
 

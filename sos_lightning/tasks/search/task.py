@@ -46,6 +46,7 @@ class SearchTask(Task):
         suboptimal: The factor on the score of a solution that is not the cheapest.
         slip_cost: What RL charges a step that breaks a rule, at that step. The score has no part
             of it.
+        repeat_cost: The same for a step that leads where an earlier one led.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class SearchTask(Task):
         step_cost: float | None = None,
         suboptimal: float = 0.5,
         slip_cost: float = 0.0,
+        repeat_cost: float = 0.0,
     ) -> None:
         self.puzzle = load_puzzle(puzzle, puzzle_options)
         self.dialect = dialect or self.puzzle.dialects.default
@@ -69,8 +71,10 @@ class SearchTask(Task):
         )
         require(0 <= suboptimal <= 1, f"suboptimal must be from 0 to 1, not {suboptimal}")
         require(slip_cost >= 0, f"slip_cost must be 0 or more, not {slip_cost}")
+        require(repeat_cost >= 0, f"repeat_cost must be 0 or more, not {repeat_cost}")
         self.step_cost = step_cost
         self.slip_cost = slip_cost
+        self.repeat_cost = repeat_cost
         self.suboptimal = suboptimal
         self.metrics = self.puzzle.metrics
         self.stop_strings = self.text.stop_strings
@@ -150,10 +154,7 @@ class SearchTask(Task):
         return Scores(
             [self._score(row, verdict) for row, verdict in zip(rows, verdicts, strict=True)],
             {name: [float(_METRICS[name](each)) for each in verdicts] for name in self.metrics},
-            [
-                {max(explored - 1, 0): -self.slip_cost for explored in verdict.slipped}
-                for verdict in (verdicts if self.slip_cost else ())
-            ],
+            list(map(self._charges, verdicts)) if self.slip_cost or self.repeat_cost else [],
         )
 
     def answer(self, row: Row, response: str) -> str | None:
@@ -204,6 +205,14 @@ class SearchTask(Task):
     def trace(self, problem: Any, response: str) -> str:
         # Decoding drops the space before a response's first word.
         return f"{self.text.prompt(problem)} {response}"
+
+    def _charges(self, verdict: Verdict) -> dict[int, float]:
+        slipped, repeated = set(verdict.slipped), set(verdict.repeated)
+        costs = {
+            step: self.slip_cost * (step in slipped) + self.repeat_cost * (step in repeated)
+            for step in slipped | repeated
+        }
+        return {step: -cost for step, cost in costs.items() if cost}
 
     def _score(self, row: Row, verdict: Verdict) -> float:
         if not verdict.solved:

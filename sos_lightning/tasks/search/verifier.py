@@ -44,11 +44,13 @@ class Verdict:
     stopped: str = field(default="ended", compare=False)
     """`solved`, `false goal`, `gave up`, `token limit` or `ended`; in a task, `step budget`."""
     slipped: tuple[int, ...] = field(default=(), compare=False)
-    """For each slip, the steps that had been explored by then."""
+    """The step of each slip, from 0. One between steps, such as a bad return, is the next one's."""
+    repeated: tuple[int, ...] = field(default=(), compare=False)
+    """The steps that lead where an earlier step led."""
 
     def fields(self) -> dict[str, Any]:
         """For a line of a file."""
-        absent = ["slipped", *["solved_published"] * (self.solved_published is None)]
+        absent = ["slipped", "repeated", *["solved_published"] * (self.solved_published is None)]
         return {name: value for name, value in vars(self).items() if name not in absent}
 
 
@@ -100,6 +102,8 @@ class Replay:
         self._node = ROOT
         self._last: Explore | None = None
         self._tried: list[Any] = []
+        self._landed: set[Hashable] = set()
+        self._repeated: list[int] = []
         self._generated_ids = {ROOT}
         self._generated = {puzzle.canonical(self.state)}
         # For visits that claim no path: the cheapest to each state, at a cost of inf after a slip.
@@ -113,9 +117,10 @@ class Replay:
         puzzle, problem = self.puzzle, self.problem
         errors, kind, slipped = dict.fromkeys(puzzle.error_kinds, 0), None, []
         for event in events:
+            step = self.explored
             if kind := self.check(event):
                 errors[kind] += 1
-                slipped.append(self.explored)
+                slipped.append(step)
             if self.finished:
                 break
         if kind and truncated and not self.finished:
@@ -138,6 +143,7 @@ class Replay:
             optimal=solved and puzzle.is_optimal(problem, self.chain),
             stopped="solved" if solved else unsolved,
             slipped=tuple(slipped),
+            repeated=tuple(self._repeated),
         )
 
     def check(self, event: Event) -> str | None:
@@ -197,6 +203,9 @@ class Replay:
         self._tried.append(move)
         if type(move) is Unreadable:
             return "formatting"
+        if (key := puzzle.canonical(event.state)) in self._landed:
+            self._repeated.append(self.explored - 1)
+        self._landed.add(key)
         try:
             after = puzzle.apply(self.problem, self.state, move)
         except Exception:  # The rules need not hold up on a state that a model made up.
@@ -204,15 +213,14 @@ class Replay:
         if after is None:
             slip: str | None = puzzle.slip(self.problem, self.state, move)
         else:
-            same = after == event.state or puzzle.canonical(after) == puzzle.canonical(event.state)
+            same = after == event.state or puzzle.canonical(after) == key
             slip = None if same else "other"
         if self._cost is not None:
-            self._record_route(event, self._cost if slip is None else inf)
+            self._record_route(event, key, self._cost if slip is None else inf)
         return slip
 
-    def _record_route(self, event: Explore, cost: float) -> None:
-        puzzle = self.puzzle
-        key, route = puzzle.canonical(event.state), _NO_ROUTE
+    def _record_route(self, event: Explore, key: Hashable, cost: float) -> None:
+        puzzle, route = self.puzzle, _NO_ROUTE
         if cost < inf and len(self.path) < puzzle.longest_path:
             cost += puzzle.cost(self.problem, self.state, event.move)
             route = cost, (*self.path, event.move)
