@@ -1,7 +1,6 @@
 # Improve the maze model with APA: a shortest path, in as few explored steps as it can.
-base: self-taught/apa
-trainer: {max_epochs: 200, check_val_every_n_epoch: 25}
-checkpoint: {monitor: val/reward}
+base: countdown3/step-apa
+trainer: {max_epochs: 200}
 model:
   init_args:
     task:
@@ -19,5 +18,5 @@ model:
     schedule: {decay: 0.6}
 data:
   init_args:
-    generate: {count: 560000, seed: "${seed_everything}"}
+    generate: {count: 560000, teacher_options: {drop: 0.6}, seed: "${seed_everything}"}
     batch_size: 128
