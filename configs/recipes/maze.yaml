@@ -1,4 +1,4 @@
-# Mazes on a CPU: imitate A*, then improve with APA. With `--puzzle`, it runs any other puzzle.
+# Mazes on a CPU: imitate A*, then improve with APA. With `--puzzle`, it runs one of your own.
 seed: 0
 puzzle: maze
 stages:

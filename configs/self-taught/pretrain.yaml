@@ -23,5 +23,10 @@ model:
     micro_batch_tokens: 2560
 data:
   init_args:
-    generate: {count: 180000, strategy: blind-pruned, teacher_options: {leave: 0.1}}
+    generate:
+      numbers: 4
+      count: 180000
+      strategy: blind-pruned
+      teacher_options: {leave: 0.1}
+      seed: ${seed_everything}
     evaluation_size: 500

@@ -37,7 +37,7 @@ class GAE(AdvantageEstimator):
     V and A are 0 past the end of a response, also of one that was cut off.
 
     Args:
-        gamma: The discount a token.
+        gamma: The discount a token, or a step under step-level credit.
         lam: 1 trusts the observed return alone, 0 the critic alone.
     """
 

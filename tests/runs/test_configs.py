@@ -46,6 +46,15 @@ def test_a_config_changes_its_bases_only_where_it_says():
     }
 
 
+@pytest.mark.parametrize("folder", ["countdown3", "countdown4", "maze", "self-taught"])
+def test_a_folders_two_stages_generate_one_data_set_between_them(folder):
+    first, second = (
+        get(make_plan("fit", [f"--config={folder}/{name}"]).settings, "data.init_args.generate")
+        for name in ("pretrain", "apa")
+    )
+    assert first == second
+
+
 def test_a_copied_config_rests_on_the_copied_base():
     toys.command("configs", "--out", "mine")
     base = Path("mine/countdown3/rl.yaml")

@@ -188,3 +188,13 @@ def test_splits_share_no_maze_and_a_data_set_or_model_serves_its_own_puzzle_only
         CountdownTask().rows(tmp_path, "train")
     with pytest.raises(UserError, match="the model plays maze"):
         CountdownTask().card([], card)
+
+
+@pytest.mark.parametrize(
+    ("response", "step"),
+    [("1,0 1,1", 1), ("1,0 @0 2,1 2,2", 1), ("1,0 2,0 #1,1 2,1", 2), ("1,0 2,0 goal", 2)],
+    ids=["a step into a wall", "a return to a new cell", "a stray word", "a false goal"],
+)
+def test_a_slip_is_charged_no_earlier_than_it_is_written(response, step):
+    task = SearchTask("maze", {"size": 4}, slip_cost=0.5)
+    assert task.score([ROW], [response], [True]).step_rewards == [{step: -0.5}]
