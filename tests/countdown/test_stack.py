@@ -128,5 +128,12 @@ def test_a_step_to_a_state_that_was_reached_before_is_charged_by_any_route():
     two_routes = "@4 3 2 + 5 5 7 47 @3 7 5 + 12 5 47 @4 7 3 + 10 2 5 47 @3 10 2 + 12 5 47"
     slip_again = "@4 3 2 + 6 5 7 47 @4 3 2 * 6 5 7 47 @4 3 2 + 6 5 7 47"
     task = CountdownTask("stack", slip_cost=0.5, repeat_cost=0.25)
-    scores = task.score([row] * 2, [two_routes, slip_again], [True] * 2)
+    scores = task.score([row] * 2, [two_routes, slip_again], [False] * 2)
     assert scores.step_rewards == [{3: -0.25}, {0: -0.5, 1: -0.25, 2: -0.75}]
+
+
+@pytest.mark.parametrize("ending", [" fail", ""])
+def test_giving_up_costs_as_much_as_repeating_to_the_end_of_the_budget(ending):
+    task, row = CountdownTask("stack", 5, repeat_cost=0.25), {"nums": [42, 61, 66], "target": 47}
+    traces = ["@3 66 42 - 24 61 47" + ending, "@3 66 61 - 5 42 47 @2 42 5 + 47 47 goal"]
+    assert task.score([row] * 2, traces, [True] * 2).step_rewards == [{1: -1.0}, {}]

@@ -23,7 +23,8 @@ class CountdownTask(SearchTask):
         target: The target, for problem files that give none.
         divisor_features: A new model's token features also say what divides each number.
         slip_cost: What RL charges a step that breaks a rule, at that step.
-        repeat_cost: The same for a step that leads where an earlier one led.
+        repeat_cost: The same for a step that leads where an earlier one led, and for each
+            step of the budget that a search leaves unused by giving up.
     """
 
     def __init__(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -46,7 +47,8 @@ class SearchTask(Task):
         suboptimal: The factor on the score of a solution that is not the cheapest.
         slip_cost: What RL charges a step that breaks a rule, at that step. The score has no part
             of it.
-        repeat_cost: The same for a step that leads where an earlier one led.
+        repeat_cost: The same for a step that leads where an earlier one led, and for each
+            step of the budget that a search leaves unused by giving up.
     """
 
     def __init__(
@@ -207,11 +209,11 @@ class SearchTask(Task):
         return f"{self.text.prompt(problem)} {response}"
 
     def _charges(self, verdict: Verdict) -> dict[int, float]:
-        slipped, repeated = set(verdict.slipped), set(verdict.repeated)
-        costs = {
-            step: self.slip_cost * (step in slipped) + self.repeat_cost * (step in repeated)
-            for step in slipped | repeated
-        }
+        costs = defaultdict(float, dict.fromkeys(verdict.slipped, self.slip_cost))
+        for step in verdict.repeated:
+            costs[step] += self.repeat_cost
+        if self.budget and verdict.stopped in ("gave up", "ended"):  # Or stopping would dodge it.
+            costs[verdict.explored] += self.repeat_cost * (self.budget - verdict.explored)
         return {step: -cost for step, cost in costs.items() if cost}
 
     def _score(self, row: Row, verdict: Verdict) -> float:
