@@ -16,14 +16,12 @@ stages:
     config: self-taught/pretrain
     seed_everything: ${seed}
     data.source: ${out}/data
-  # Early in a search, wins come twice as often for each token. So APA starts on the first 24 steps.
-  openings: &apa
-    command: fit
-    label: APA on openings
-    config: self-taught/apa
-    seed_everything: ${seed}
-    data.source: ${out}/data
-    model.policy.path: ${out}/pretrain/model
-    model.sampling.max_new_tokens: 170
-    model.schedule.decay: 0.0
-    trainer.max_epochs: 300
+  before: &evaluate
+    command: evaluate
+    model: ${out}/pretrain/model
+    problems: ${out}/data
+    out: ${out}/before.jsonl
+  before_targets:
+    <<: *evaluate
+    split: test_targets
+    out: ${out}/before_targets.jsonl

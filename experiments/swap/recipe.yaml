@@ -1,4 +1,4 @@
-# One method improves the blind teacher's pupil. The README has the sweeps.
+# One method improves the blind pupil. `method` names a config in this folder.
 seed: 0
 method: swap
 data: logs/self-taught/data
