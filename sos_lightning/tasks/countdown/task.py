@@ -37,8 +37,15 @@ class CountdownTask(SearchTask):
         slip_cost: float = 0.0,
         repeat_cost: float = 0.0,
     ) -> None:
-        costs = {"step_cost": step_cost, "slip_cost": slip_cost, "repeat_cost": repeat_cost}
-        super().__init__("countdown", {"target": target}, dialect, budget, **costs)
+        super().__init__(
+            "countdown",
+            {"target": target},
+            dialect,
+            budget,
+            step_cost,
+            slip_cost=slip_cost,
+            repeat_cost=repeat_cost,
+        )
         self.target = target
         self.divisor_features = divisor_features
 

@@ -149,9 +149,10 @@ class SearchTask(Task):
         )
 
     def score(self, rows: Sequence[Row], responses: Sequence[str], ended: Sequence[bool]) -> Scores:
+        cut_off = {index for index, end in enumerate(ended) if not end}  # `ended` may be empty
         verdicts = [
-            self.verdict(row, text, truncated=not end)
-            for row, text, end in zip(rows, responses, ended, strict=True)
+            self.verdict(row, text, truncated=index in cut_off)
+            for index, (row, text) in enumerate(zip(rows, responses, strict=True))
         ]
         return Scores(
             [self._score(row, verdict) for row, verdict in zip(rows, verdicts, strict=True)],
