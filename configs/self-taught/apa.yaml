@@ -1,6 +1,6 @@
 # Let the blind teacher's pupil find better searches by itself.
 base: countdown3/step-apa
-trainer: {max_epochs: 60}
+trainer: {max_epochs: 400}
 checkpoint: {monitor: val/accuracy}
 model:
   init_args:
@@ -14,7 +14,8 @@ model:
     # Most steps have nothing to do with the outcome. A discount a step puts the credit near the win.
     advantage:
       init_args: {gamma: 0.9, lam: 0.6}
-    value_loss: {weight: 20.0}
+    value_loss: {weight: 20.0}  # 2 / lambda, as the policy's gradient is
+    schedule: {warmup: 0.005, decay: 0.6}
 data:
   init_args:
     generate:
