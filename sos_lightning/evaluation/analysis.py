@@ -10,8 +10,8 @@ from sos_lightning.evaluation import alignment
 from sos_lightning.evaluation.moves import move_shares
 from sos_lightning.evaluation.statistics import accuracy
 from sos_lightning.evaluation.summary import (
-    accuracy_by_budget,
     by_samples,
+    by_steps,
     describe,
     explored_on_both,
     first_samples,
@@ -68,9 +68,7 @@ def _beside_own_teachers(
         "teachers": {
             "within_limits": accuracy([verdict.solved for verdict in held]),
             "unlimited": accuracy(taught),
-            "accuracy_by_budget": accuracy_by_budget(
-                [n for n in steps if n is not None], len(rows)
-            ),
+            **by_steps([n for n in steps if n is not None], len(rows)),
             "explored_on_both": explored_on_both(firsts, steps),
             "moves": move_shares(puzzle, _searches(task, rows, "search_path", None)),
         },

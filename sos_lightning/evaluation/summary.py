@@ -45,13 +45,20 @@ def describe(puzzle: Puzzle, lines: Sequence[Row]) -> dict[str, Any]:
     return summary | {
         "explored": fmean(line["explored"] for line in lines),
         "errors": dict(errors),
+        **by_steps(steps, len(lines)),
+    }
+
+
+def by_steps(steps: Sequence[int], problems: int) -> dict[str, Any]:
+    """How soon solutions come, from the steps of the solved problems."""
+    return {
         "steps_to_solution": {"mean": fmean(steps), "median": median(steps)} if steps else None,
-        "accuracy_by_budget": accuracy_by_budget(steps, len(lines)),
+        "accuracy_by_budget": accuracy_by_budget(steps, problems),
     }
 
 
 def accuracy_by_budget(steps: Sequence[int], problems: int) -> dict[str, float]:
-    """From the steps of the solved problems. It lists the budgets at which accuracy rises."""
+    """It lists the budgets at which accuracy rises."""
     counts = dict(sorted(Counter(steps).items()))
     totals = zip(counts, accumulate(counts.values()), strict=True)
     return {str(budget): total / problems for budget, total in totals}

@@ -65,8 +65,10 @@ def results(trials: Sequence[Trial]) -> Table:
             "Seeds": _seeds(summaries),
         }
         rows.append((trial.label, cells))
+        own = pick(summaries, "teachers")
         taught = {
-            "Accuracy": _share(pick(summaries, "teachers", "within_limits")),
+            "Accuracy": _share(pick(own, "within_limits")),
+            "Steps to a solution": _mean(pick(own, "steps_to_solution", "mean"), ".1f"),
             "Seeds": cells["Seeds"],
         }
         if taught["Accuracy"].text and all(taught != earlier for _, earlier in teachers):

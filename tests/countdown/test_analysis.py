@@ -180,6 +180,7 @@ def test_moves_are_shared_out_by_kind_and_depth_and_slips_are_left_out(evaluate)
         "teacher": steps,
     }
     assert summary["teachers"]["accuracy_by_budget"] == {str(steps): 1}
+    assert summary["teachers"]["steps_to_solution"] == {"mean": steps, "median": steps}
 
 
 def test_a_critic_gives_a_value_for_each_explored_step(evaluate):
