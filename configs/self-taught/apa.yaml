@@ -1,6 +1,6 @@
 # Let the blind teacher's pupil find better searches by itself.
 base: countdown3/step-apa
-trainer: {max_epochs: 400}
+trainer: {max_epochs: 600}
 checkpoint: {monitor: val/accuracy}
 model:
   init_args:
