@@ -18,3 +18,9 @@ stages:
     seed_everything: ${seed}
     data.source: ${out}/data
     model.policy.path: ${pretrained}
+  careful:
+    command: fit
+    config: self-taught/careful
+    seed_everything: ${seed}
+    data.source: ${out}/data
+    model.policy.path: ${out}/apa/model
