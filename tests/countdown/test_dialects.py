@@ -18,6 +18,7 @@ from sos_lightning.tasks.countdown.task import CountdownTask
 from sos_lightning.tasks.countdown.tokenizer import (
     build_tokenizer,
     divisor_features,
+    product_features,
     token_features,
 )
 
@@ -136,3 +137,17 @@ def test_a_task_adds_divisor_features_only_when_asked():
     assert np.array_equal(CountdownTask().token_features(tokenizer), waves)
     both = CountdownTask(divisor_features=True).token_features(tokenizer)
     assert np.array_equal(both, np.hstack([waves, divisors]))
+
+
+def test_the_product_features_of_two_numbers_rotate_to_those_of_their_product():
+    tokenizer = tokenizer_of("compact")
+    real, imaginary = np.hsplit(product_features(tokenizer) / 0.8, 2)
+    waves = {word: (real + 1j * imaginary)[i] for word, i in tokenizer.get_vocab().items()}
+    for a, b in [(2, 3), (7, 19), (5, 12), (14, 14)]:
+        np.testing.assert_allclose(waves[str(a)] * waves[str(b)], waves[str(a * b)], atol=1e-5)
+    # 47 * 54 is `25_ 38`: the first piece has about its size, and the last its remainder.
+    large = waves["47"] * waves["54"]
+    np.testing.assert_allclose(large[:3], waves["25_"][:3], atol=0.1)
+    np.testing.assert_allclose(large[4:], waves["38"][4:], atol=1e-5)
+    both = CountdownTask(product_features=True).token_features(tokenizer)
+    assert np.array_equal(both, np.hstack([token_features(tokenizer), product_features(tokenizer)]))

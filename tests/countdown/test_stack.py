@@ -1,4 +1,4 @@
-"""The stack dialect, and the two teachers that were made for it."""
+"""The stack dialect, and the blind teacher that was made for it."""
 
 from collections import Counter
 from random import Random
@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from sos_lightning.tasks.countdown import CountdownTask, Problem, plan_fitting, verify
+from sos_lightning.tasks.countdown import CountdownTask, Problem, verify
 from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
 from sos_lightning.tasks.countdown.random_problems import TARGETS, draw_problems
 from sos_lightning.tasks.search.records import Recorder
@@ -71,47 +71,6 @@ def test_the_blind_teacher_writes_a_last_step_only_near_the_target():
         if step[0] == "2"
     }
     assert misses == {0, 1, 2}
-
-
-@pytest.mark.parametrize(("numbers", "budget"), [(3, 2), (4, 62)])
-def test_the_lookahead_teacher_solves_every_small_problem_within_the_budget(numbers, budget):
-    record = Recorder(COUNTDOWN, "lookahead", "stack")
-    for problem in drawn(numbers, 200):
-        verdict = verify(problem, record(problem, Random(0))["search_path"])
-        assert verdict.solved
-        assert verdict.explored <= budget
-
-
-@pytest.mark.slow
-def test_the_five_number_plan_never_sees_a_held_out_target(monkeypatch):
-    seen = set()
-
-    def draw(*arguments):
-        problems = draw_problems(*arguments)
-        seen.update(problem.target for problem in problems)
-        return problems
-
-    monkeypatch.setattr(plan_fitting, "draw_problems", draw)
-    monkeypatch.setattr(plan_fitting, "FITTED_ON", 600)
-    monkeypatch.setattr(plan_fitting, "lookahead_plan", lambda: plan)
-    plan = plan_fitting._fit(5, 3, plan_fitting.UNSEEN_TARGETS, 0.002)
-    assert seen == set(TARGETS) - {14, 39, 41, 57, 62, 81, 87, 89, 96} - {
-        43,
-        48,
-        51,
-        68,
-        73,
-        80,
-        92,
-        95,
-        98,
-    }
-    record = Recorder(COUNTDOWN, "lookahead", "stack")
-    verdicts = [
-        verify(problem, record(problem, Random(0))["search_path"]) for problem in drawn(5, 40)
-    ]
-    assert sum(verdict.solved for verdict in verdicts) > 20
-    assert not any(any(verdict.errors.values()) for verdict in verdicts)
 
 
 def test_a_slip_is_charged_at_its_step_and_a_stub_at_the_token_limit_is_not():

@@ -24,8 +24,8 @@ from sos_lightning.tasks.countdown.events import (
     Outcome,
     State,
 )
-from sos_lightning.tasks.countdown.lookahead_teacher import lookahead
 from sos_lightning.tasks.countdown.ordered_teacher import ordered
+from sos_lightning.tasks.countdown.planned_teacher import planned
 from sos_lightning.tasks.countdown.problem import Problem
 from sos_lightning.tasks.countdown.solver import solve
 from sos_lightning.tasks.countdown.steps import Numbers, Step, steps_between
@@ -175,8 +175,8 @@ STRATEGIES: dict[str, Strategy] = {
     **_BREADTH_FIRST,
     "optimal": optimal,
     "ordered": ordered,
-    "lookahead": lookahead,
     "blind-pruned": blind_pruned,
+    "planned": planned,
 }
 
 # Twenty equal shares: a quarter for each depth-first search, a twentieth for each of the others.

@@ -25,6 +25,7 @@ class CountdownTask(SearchTask):
         slip_cost: What RL charges a step that breaks a rule, at that step.
         repeat_cost: The same for a step that leads where an earlier one led, and for each
             step of the budget that a search leaves unused by giving up.
+        product_features: A new model's token features also make multiplication a rotation.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class CountdownTask(SearchTask):
         divisor_features: bool = False,
         slip_cost: float = 0.0,
         repeat_cost: float = 0.0,
+        product_features: bool = False,
     ) -> None:
         super().__init__(
             "countdown",
@@ -48,13 +50,16 @@ class CountdownTask(SearchTask):
         )
         self.target = target
         self.divisor_features = divisor_features
+        self.product_features = product_features
 
     def token_features(self, tokenizer: PreTrainedTokenizerBase) -> np.ndarray | None:
         import numpy as np
 
-        from sos_lightning.tasks.countdown.tokenizer import divisor_features
+        from sos_lightning.tasks.countdown.tokenizer import divisor_features, product_features
 
         features = super().token_features(tokenizer)
         if self.divisor_features and features is not None:
-            return np.hstack([features, divisor_features(tokenizer)])
+            features = np.hstack([features, divisor_features(tokenizer)])
+        if self.product_features and features is not None:
+            features = np.hstack([features, product_features(tokenizer)])
         return features

@@ -14,6 +14,9 @@ _PERIODS = (2, 3, 4, 5, 7, 10, 16, 25, 40, 64, 100, 200, 400)
 _PRIMES = [n for n in range(2, 100) if all(n % d for d in range(2, n))]
 _PRIME_POWERS = {p**k: p for p in _PRIMES for k in range(1, 7) if p**k < 100}
 _DIVISOR_WEIGHT = 0.8  # Much more, and sums are learned late.
+_LOG_PERIODS = (8, 2, 0.5, 0.125)
+_EXPONENT_PERIODS = (20, 5, 4)
+_PRODUCT_WEIGHT = 0.8
 
 
 def build_tokenizer(dialect: str) -> PreTrainedTokenizerBase:
@@ -48,6 +51,24 @@ def divisor_features(tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
         if number and not is_piece:
             features[index] = weights * [number % power == 0 for power in _PRIME_POWERS]
     return features
+
+
+def product_features(tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
+    """[vocabulary, features]: sines and cosines in which multiplication is a rotation.
+
+    Those of the logarithm give a product's size. Its last two digits follow from its remainders
+    by 4, which `token_features` has, and by 25. Every remainder by 25 but the multiples of 5 is a
+    power of 2, so there the exponents add.
+    """
+    exponents = {pow(2, exponent, 25): exponent for exponent in range(20)}
+    features = np.zeros((len(tokenizer), len(_LOG_PERIODS) + len(_EXPONENT_PERIODS)), np.complex64)
+    for index, number, is_piece in _number_tokens(tokenizer):
+        size = np.log(100 * number + 50 if is_piece else max(number, 0.5))
+        turns = [size / period for period in _LOG_PERIODS]
+        if number % 5 and not is_piece:
+            turns += [exponents[number % 25] / period for period in _EXPONENT_PERIODS]
+        features[index, : len(turns)] = np.exp(2j * np.pi * np.array(turns))
+    return _PRODUCT_WEIGHT * np.hstack([features.real, features.imag])
 
 
 def _number_tokens(tokenizer: PreTrainedTokenizerBase) -> Iterator[tuple[int, int, bool]]:

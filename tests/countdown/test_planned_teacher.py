@@ -1,0 +1,109 @@
+"""The planned teacher, and the plans that it follows."""
+
+from collections import Counter
+from itertools import combinations, product
+from random import Random
+
+import numpy as np
+import pytest
+
+from sos_lightning.errors import UserError
+from sos_lightning.tasks.countdown import Problem, verify, wide_plan
+from sos_lightning.tasks.countdown.plan_fitting import greedy_plan
+from sos_lightning.tasks.countdown.planned_teacher import KINDS, attempt
+from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
+from sos_lightning.tasks.countdown.random_problems import TARGETS, draw_problems
+from sos_lightning.tasks.countdown.steps import distinct_moves
+from sos_lightning.tasks.search.records import Recorder
+
+
+def choices(numbers):
+    pairs = combinations(range(numbers), 2)
+    return [(*pair, kind) for pair, kind in product(pairs, range(KINDS))]
+
+
+def verdicts(numbers, count, largest=99, targets=TARGETS):
+    record, rng = Recorder(COUNTDOWN, "planned", "stack"), np.random.default_rng(1)
+    problems = draw_problems(rng, numbers, count, targets, None, largest=largest)
+    return [verify(problem, record(problem, Random(0))["search_path"]) for problem in problems]
+
+
+@pytest.mark.parametrize("nums", [(3, 12, 50, 99), (1, 4, 4, 8), (6, 0, 6, 6), (7, 9, 7, 9)])
+def test_the_choices_reach_each_state_that_a_legal_step_does_and_no_other(nums):
+    attempts = [attempt(nums, 24, choice) for choice in choices(4)]
+    reached = {tuple(sorted(state)) for taken, state in attempts if taken}
+    assert reached == {tuple(sorted(state)) for _, state in distinct_moves(nums)}
+
+
+def test_equal_numbers_give_each_step_once():
+    taken = [choice for choice in choices(4) if attempt((7, 9, 7, 9), 24, choice)[0]]
+    assert {choice[:2] for choice in taken} == {(0, 1), (0, 2), (1, 3)}
+
+
+@pytest.mark.parametrize(("target", "taken"), [(34, False), (35, True), (45, True), (47, False)])
+def test_a_large_result_beside_one_number_is_taken_if_their_ratio_is_near_the_target(target, taken):
+    assert attempt((20, 40, 20), target, (0, 1, 5)) == (taken, (20, 800))
+
+
+def test_the_fit_sees_the_same_steps_as_the_teacher_takes():
+    rng = np.random.default_rng(0)
+    nums, targets = rng.integers(0, 40, (3, 200)) ** 2 // 7, rng.integers(10, 101, 200)
+    for choice in choices(3):
+        taken, state = attempt(list(nums), targets, choice)
+        singly = [attempt(*row, choice) for row in zip(nums.T.tolist(), targets, strict=True)]
+        assert singly == list(zip(taken, zip(*state, strict=True), strict=True))
+
+
+def test_a_plan_takes_the_best_path_first_and_counts_a_shared_step_once():
+    a, b, c = (0, 1, 0), (0, 1, 1), (0, 1, 2)
+    costs = dict.fromkeys([(a,), (b,), (a, a), (a, b), (a, c), (b, a)], 1.0)
+    wins = {(b, a): [0, 1, 2], (a, a): [3, 4], (a, b): [5, 6, 7, 8], (a, c): [5, 6, 7, 9]}
+    plan = greedy_plan(costs, {path: np.array(won) for path, won in wins.items()}, 10, 0.12)
+    assert repr(plan) == repr({a: {b: {}, a: {}}, b: {a: {}}})
+
+
+@pytest.mark.parametrize("small", [False, True])
+def test_no_plan_is_fitted_on_a_held_out_problem(small):
+    problems = wide_plan.training_problems(4, small)
+    unseen = {14, 39, 41, 57, 62, 81, 87, 89, 96, 43, 48, 51, 68, 73, 80, 92, 95, 98, 24}
+    assert {problem.split for problem in problems} == {"train"}
+    assert unseen.isdisjoint(problem.target for problem in problems)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "largest", "targets", "least"),
+    [(2, 99, TARGETS, 1), (3, 99, TARGETS, 1), (4, 99, TARGETS, 0.96), (4, 13, [24], 0.9)],
+)
+def test_it_solves_most_problems_within_62_steps_with_no_slip(numbers, largest, targets, least):
+    judged = verdicts(numbers, 200, largest, targets)
+    assert np.mean([verdict.solved and verdict.explored <= 62 for verdict in judged]) >= least
+    assert not any(any(verdict.errors.values()) for verdict in judged)
+
+
+@pytest.mark.slow
+def test_it_searches_five_numbers(monkeypatch):
+    monkeypatch.setattr(wide_plan, "FITTED_ON", 4000)
+    plan = wide_plan.wide_plan.__wrapped__(5)
+    monkeypatch.setattr(wide_plan, "wide_plan", lambda *_: plan)
+    judged = verdicts(5, 40)
+    assert sum(verdict.solved for verdict in judged) > 20
+    assert not any(any(verdict.errors.values()) for verdict in judged)
+
+
+def test_a_late_start_is_the_end_of_the_whole_search():
+    unsolvable, rng = Problem((50, 61, 83, 97), 10_000), Random(0)
+    whole = Recorder(COUNTDOWN, "planned", "stack")(unsolvable, rng)["search_path"]
+    record = Recorder(COUNTDOWN, "planned", "stack", {"late": 0.4})
+    searches = Counter(record(unsolvable, rng)["search_path"] for _ in range(200))
+    assert len(searches) > 10
+    assert 105 < searches[whole] < 145
+    assert all(whole.endswith(search.partition(";")[2]) for search in searches)
+
+
+@pytest.mark.parametrize(
+    ("nums", "options", "cause"),
+    [((1, 2, 3, 4, 5, 6), {}, "at most 5 numbers"), ((1, 2, 3), {"late": 2}, "late must be")],
+)
+def test_what_it_cannot_do_is_refused(nums, options, cause):
+    with pytest.raises(UserError, match=cause):
+        Recorder(COUNTDOWN, "planned", "stack", options)(Problem(nums, 24), Random(0))
