@@ -12,8 +12,8 @@ stages:
     model.policy.path: ${run}/pretrain/model
     model.optimizer.bfloat16: true
     model.schedule.decay: 0.6
-    trainer.max_epochs: 108
-    trainer.check_val_every_n_epoch: 12
+    trainer.max_epochs: 168
+    trainer.check_val_every_n_epoch: 21
   test: &evaluate
     command: evaluate
     model: ${out}/star/model
