@@ -32,3 +32,76 @@ stages:
     seed_everything: ${seed}
     data.source: ${out}/searches
     model.policy.path: ${out}/basics/model
+  apa:
+    command: fit
+    config: countdown5/apa
+    seed_everything: ${seed}
+    data.source: ${out}/searches
+    model.policy.path: ${out}/whole/model
+  five_problems: &problems
+    command: generate
+    numbers: 5
+    held-out-targets: [43, 48, 51, 68, 73, 80, 92, 95, 98]
+    count: 1
+    held-out-count: 1000
+    strategy: planned
+    dialect: stack
+    out: ${out}/five_problems
+  five_basics: &evaluate
+    command: evaluate
+    model: ${out}/basics/model
+    problems: ${out}/five_problems
+    split: test_targets
+    out: ${out}/five_basics.jsonl
+  five_whole:
+    <<: *evaluate
+    model: ${out}/whole/model
+    against: ${out}/five_basics.jsonl
+    out: ${out}/five_whole.jsonl
+  five:
+    <<: *evaluate
+    model: ${out}/apa/model
+    against: ${out}/five_whole.jsonl
+    out: ${out}/five.jsonl
+  few_problems: {<<: *problems, held-out-count: 250, out: "${out}/few_problems"}
+  five_samples:
+    <<: *evaluate
+    model: ${out}/apa/model
+    problems: ${out}/few_problems
+    samples: 8
+    temperature: 1.0
+    out: ${out}/five_samples.jsonl
+  six_problems:
+    <<: *problems
+    numbers: 6
+    held-out-count: 100
+    strategy: optimal
+    out: ${out}/six_problems
+  six:
+    <<: *evaluate
+    model: ${out}/apa/model
+    problems: ${out}/six_problems
+    out: ${out}/six.jsonl
+  four_problems: &smaller
+    <<: *problems
+    numbers: 4
+    held-out-targets: [14, 39, 41, 57, 62, 81, 87, 89, 96]
+    held-out-count: 2000
+    out: ${out}/four_problems
+  four_whole: &four
+    <<: *evaluate
+    model: ${out}/whole/model
+    problems: ${out}/four_problems
+    budget: 62
+    out: ${out}/four_whole.jsonl
+  four:
+    <<: *four
+    model: ${out}/apa/model
+    against: ${out}/four_whole.jsonl
+    out: ${out}/four.jsonl
+  three_problems: {<<: *smaller, numbers: 3, held-out-count: 1000, out: "${out}/three_problems"}
+  three:
+    <<: *four
+    model: ${out}/apa/model
+    problems: ${out}/three_problems
+    out: ${out}/three.jsonl
