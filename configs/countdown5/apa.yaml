@@ -1,4 +1,4 @@
-# A little APA, which curbs false claims of the goal and trains the critic that best-of-n needs.
+# A little APA, which also trains the critic that best-of-n needs.
 base: self-taught/careful
 trainer: {max_epochs: 40, check_val_every_n_epoch: 20}
 model:

@@ -47,7 +47,7 @@ stages:
     strategy: planned
     dialect: stack
     out: ${out}/five_problems
-  five_basics: &evaluate
+  five_basics: &evaluate  # Its context holds about 64 steps.
     command: evaluate
     model: ${out}/basics/model
     problems: ${out}/five_problems
@@ -56,7 +56,6 @@ stages:
   five_whole:
     <<: *evaluate
     model: ${out}/whole/model
-    against: ${out}/five_basics.jsonl
     out: ${out}/five_whole.jsonl
   five:
     <<: *evaluate

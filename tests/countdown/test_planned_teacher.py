@@ -2,10 +2,12 @@
 
 from collections import Counter
 from itertools import combinations, product
+from pathlib import Path
 from random import Random
 
 import numpy as np
 import pytest
+import yaml
 
 from sos_lightning.errors import UserError
 from sos_lightning.tasks.countdown import Problem, verify, wide_plan
@@ -63,9 +65,13 @@ def test_a_plan_takes_the_best_path_first_and_counts_a_shared_step_once():
 
 
 @pytest.mark.parametrize("small", [False, True])
-def test_no_plan_is_fitted_on_a_held_out_problem(small):
+def test_neither_a_plan_nor_the_recipes_training_data_sees_a_held_out_target(small):
     problems = wide_plan.training_problems(4, small)
-    unseen = {14, 39, 41, 57, 62, 81, 87, 89, 96, 43, 48, 51, 68, 73, 80, 92, 95, 98, 24}
+    stages = yaml.safe_load(Path("configs/recipes/countdown5.yaml").read_text())["stages"]
+    unseen = {24, *stages["four_problems"]["held-out-targets"]}
+    unseen |= set(stages["five_problems"]["held-out-targets"])
+    assert unseen == set(stages["openings"]["held-out-targets"])
+    assert unseen == set(stages["searches"]["held-out-targets"])
     assert {problem.split for problem in problems} == {"train"}
     assert unseen.isdisjoint(problem.target for problem in problems)
 
@@ -100,10 +106,23 @@ def test_a_late_start_is_the_end_of_the_whole_search():
     assert all(whole.endswith(search.partition(";")[2]) for search in searches)
 
 
+def test_six_numbers_are_refused():
+    with pytest.raises(UserError, match="at most 5 numbers"):
+        Recorder(COUNTDOWN, "planned", "stack")(Problem((1, 2, 3, 4, 5, 6), 24), Random(0))
+
+
+@pytest.mark.parametrize("value", [-1, "x", 1.5])
 @pytest.mark.parametrize(
-    ("nums", "options", "cause"),
-    [((1, 2, 3, 4, 5, 6), {}, "at most 5 numbers"), ((1, 2, 3), {"late": 2}, "late must be")],
+    ("teacher", "options"),
+    [
+        ("planned", "budget near late"),
+        ("blind-pruned", "budget leave below near"),
+        ("blind", "budget leave"),
+        ("astar", "budget drop"),
+        ("breadth-first", "budget beam"),
+    ],
 )
-def test_what_it_cannot_do_is_refused(nums, options, cause):
-    with pytest.raises(UserError, match=cause):
-        Recorder(COUNTDOWN, "planned", "stack", options)(Problem(nums, 24), Random(0))
+def test_a_teacher_names_the_option_that_has_a_bad_value(teacher, options, value):
+    for option in options.split():
+        with pytest.raises(UserError, match=f"{option} must be .* not {value!r}"):
+            Recorder(COUNTDOWN, teacher, "stack", {option: value})(Problem((1, 2, 3), 9), Random(0))

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from random import Random
 
-from sos_lightning.errors import require
 from sos_lightning.tasks.countdown.problem import Problem
 from sos_lightning.tasks.countdown.steps import distinct_moves
 from sos_lightning.tasks.search import Puzzle
 from sos_lightning.tasks.search.events import Event
-from sos_lightning.tasks.search.teachers import Node, narrate
+from sos_lightning.tasks.search.teachers import Node, narrate, require_chance, require_whole
 
 
 def blind_pruned(
@@ -29,7 +28,9 @@ def blind_pruned(
     target. Each time that it backs up to a state other than the start, it leaves that one too with
     the chance `leave`.
     """
-    require(0 <= leave <= 1, f"leave must be from 0 to 1, not {leave!r}")
+    require_chance("leave", leave)
+    require_whole("below", below, 1)
+    require_whole("near", near, 0)
 
     def descend(node: Node) -> Iterator[Node]:
         moves = distinct_moves(node.state)
@@ -43,4 +44,6 @@ def blind_pruned(
             if node.parent is not None and len(state) > 1 and rng.random() < leave:
                 return
 
-    return narrate(puzzle, problem, descend(Node(problem.nums)), budget or puzzle.budget)
+    return narrate(
+        puzzle, problem, descend(Node(problem.nums)), puzzle.budget if budget is None else budget
+    )

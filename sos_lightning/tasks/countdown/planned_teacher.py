@@ -16,7 +16,7 @@ from sos_lightning.tasks.countdown.problem import Problem
 from sos_lightning.tasks.countdown.steps import distinct_moves, steps_between
 from sos_lightning.tasks.search import Puzzle
 from sos_lightning.tasks.search.events import Event, Visit
-from sos_lightning.tasks.search.teachers import Node, narrate
+from sos_lightning.tasks.search.teachers import Node, narrate, require_chance, require_whole
 
 if TYPE_CHECKING:
     from sos_lightning.tasks.countdown.plan_fitting import Choice, Plan
@@ -45,7 +45,8 @@ def planned(
 
     nums, target = tuple(sorted(problem.nums)), problem.target
     require(len(nums) <= MOST_NUMBERS, f"the planned teacher takes at most {MOST_NUMBERS} numbers")
-    require(0 <= late <= 1, f"late must be from 0 to 1, not {late!r}")
+    require_chance("late", late)
+    require_whole("near", near, 0)
 
     def descend(node: Node, plan: Iterable[tuple[Choice, Plan]]) -> Iterator[Node]:
         if len(node.state) == 2:
@@ -80,7 +81,7 @@ def attempt(nums: Sequence[Any], target: Any, choice: Choice) -> tuple[Any, tupl
     taken = result < WHOLE_BELOW if kind < 4 else (result >= WHOLE_BELOW) & (result < 10_000)
     if kind % 4 == 3:
         taken &= (remainder == 0) & (smaller > 1)  # Dividing by 1 is multiplying by it.
-    if kind >= 4 and len(rest) == 1:  # Only a division can still bring it down to the target.
+    if kind >= 4 and len(rest) == 1:  # It is kept if a division could end near the target.
         wanted = rest[0] * target
         taken &= (result <= wanted * NEAR_FACTOR) & (wanted <= result * NEAR_FACTOR)
     for place in range(j):  # Of equal numbers, only the first copies are used.

@@ -36,7 +36,7 @@ def wide_plan(numbers: int, small: bool = False) -> Plan:
         costs[path] = len(rows) / len(problems) + RULE_COST
         if len(nums) == 2:
             wins[path] = rows[reachable(list(nums), targets[rows])]
-    # These fill about 62 steps for four numbers, and 200 for five.
+    # Chosen for the most solutions within 62 steps on four numbers, and within 200 on five.
     least_gain = 0.0005 if small else 0.0003 if numbers == 5 else 0.0001
     return greedy_plan(costs, wins, len(problems), least_gain)
 

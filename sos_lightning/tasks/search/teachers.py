@@ -73,7 +73,7 @@ def blind(
     Each time that it backs up to a state other than the start, it leaves that one too with the
     chance `leave`.
     """
-    require(0 <= leave <= 1, f"leave must be from 0 to 1, not {leave!r}")
+    require_chance("leave", leave)
 
     def shuffled(state: Any) -> list[tuple[Any, Any]]:
         moves = list(puzzle.moves(problem, state))
@@ -88,7 +88,7 @@ def breadth_first(
     problem: Any, rng: Random, *, puzzle: Puzzle, beam: int = 5, budget: int | None = None
 ) -> Iterator[Event]:
     """Try each move from a level's states, and keep the `beam` best new ones as the next level."""
-    require(type(beam) is int and beam > 0, f"beam must be a whole number above 0, not {beam!r}")
+    require_whole("beam", beam, 1)
 
     def steps() -> Iterator[Node]:
         level = [Node(puzzle.start(problem))]
@@ -113,7 +113,7 @@ def astar(
 
     Each step off the winning path is left out, with all that lies under it, with the chance `drop`.
     """
-    require(0 <= drop <= 1, f"drop must be from 0 to 1, not {drop!r}")
+    require_chance("drop", drop)
     steps = expansions(puzzle, problem, puzzle.heuristic)
     if drop:
         steps = _thinned(puzzle, problem, steps, lambda: rng.random() < drop)
@@ -207,10 +207,8 @@ def narrate(
     enter: bool = True,
 ) -> Iterator[Event]:
     """The events of a search, up to its first goal. With `enter`, it visits each new state."""
-    require(
-        budget is None or (type(budget) is int and budget > 0),
-        f"budget must be a whole number above 0, not {budget!r}",
-    )
+    if budget is not None:
+        require_whole("budget", budget, 1)
     start = puzzle.start(problem)
     yield Visit(start, ())
     if puzzle.is_goal(problem, start):
@@ -242,6 +240,16 @@ def narrate(
         if explored == budget:
             break
     yield GiveUp()
+
+
+def require_chance(name: str, value: Any) -> None:
+    valid = isinstance(value, int | float) and 0 <= value <= 1
+    require(valid, f"{name} must be from 0 to 1, not {value!r}")
+
+
+def require_whole(name: str, value: Any, least: int) -> None:
+    valid = type(value) is int and value >= least
+    require(valid, f"{name} must be a whole number from {least} up, not {value!r}")
 
 
 def _thinned(
