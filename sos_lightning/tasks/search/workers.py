@@ -34,7 +34,12 @@ def ordered_map(
     context = multiprocessing.get_context("spawn")
     try:
         with ProcessPoolExecutor(workers, context, _end_with_parent) as pool:
-            yield from pool.map(function, jobs)
+            _hold_ctrl_c(True)  # The workers start here and inherit this, until they are ready.
+            try:
+                results = pool.map(function, jobs)
+            finally:
+                _hold_ctrl_c(False)
+            yield from results
     except BrokenExecutor:
         raise UserError(
             "a worker process died: it ran out of memory, or the calling script lacks "
@@ -52,4 +57,10 @@ def _end_with_parent() -> None:
 
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+    _hold_ctrl_c(False)
     threading.Thread(target=wait, daemon=True).start()
+
+
+def _hold_ctrl_c(held: bool) -> None:
+    if os.name == "posix":
+        signal.pthread_sigmask(signal.SIG_BLOCK if held else signal.SIG_UNBLOCK, {signal.SIGINT})
