@@ -1,4 +1,4 @@
-# A baseline of the paper's: STaR for as long as APA takes, from the same pretrained model.
+# A baseline of the paper's: STaR for no less time than APA takes, from the same pretrained model.
 seed: 0
 run: logs/countdown4-paper-mix
 stages:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from random import Random
 
+from sos_lightning.errors import require_chance, require_whole
 from sos_lightning.tasks.countdown.problem import Problem
 from sos_lightning.tasks.countdown.steps import distinct_moves
 from sos_lightning.tasks.search import Puzzle
 from sos_lightning.tasks.search.events import Event
-from sos_lightning.tasks.search.teachers import Node, narrate, require_chance, require_whole
+from sos_lightning.tasks.search.teachers import Node, narrate
 
 
 def blind_pruned(

@@ -68,7 +68,7 @@ def greedy_plan(
         problem, solver = problem[unsolved], solver[unsolved]
 
 
-def results_between(a: np.ndarray, b: np.ndarray) -> list[tuple[np.ndarray, np.ndarray | bool]]:
+def _results(a: np.ndarray, b: np.ndarray) -> list[tuple[np.ndarray, np.ndarray | bool]]:
     """`steps_between` for many problems at once: each result, and where it is legal."""
     larger, smaller = np.maximum(a, b), np.minimum(a, b)
     quotient, remainder = np.divmod(larger, np.maximum(smaller, 1))
@@ -84,7 +84,7 @@ def _paths(
     if len(nums) == 2:
         return
     for i, j in combinations(range(len(nums)), 2):
-        for operator, (result, legal) in enumerate(results_between(nums[i], nums[j])):
+        for operator, (result, legal) in enumerate(_results(nums[i], nums[j])):
             rest = [*nums[:i], *nums[i + 1 : j], *nums[j + 1 :], result]
             taken = allowed & legal & (result < TOO_LARGE)
             yield from _paths(rest, taken, (*path, (i, j, operator)))

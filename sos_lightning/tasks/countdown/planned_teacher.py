@@ -1,7 +1,7 @@
 """A teacher for up to five numbers that follows a fitted plan, large results included.
 
-Each thing that it decides is one that a small model learns: where it is in the plan, whether a step
-is legal, and whether the result of one more step would be about the target.
+It decides only where it is in the plan, whether a step is legal, and whether the result of one more
+step would be about the target. A small model did not learn to look further ahead.
 """
 
 from __future__ import annotations
@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from sos_lightning.errors import require
+from sos_lightning.errors import require, require_chance, require_whole
 from sos_lightning.tasks.countdown.dialects.numbers import WHOLE_BELOW
 from sos_lightning.tasks.countdown.problem import Problem
 from sos_lightning.tasks.countdown.steps import distinct_moves, steps_between
 from sos_lightning.tasks.search import Puzzle
 from sos_lightning.tasks.search.events import Event, Visit
-from sos_lightning.tasks.search.teachers import Node, narrate, require_chance, require_whole
+from sos_lightning.tasks.search.teachers import Node, narrate
 
 if TYPE_CHECKING:
     from sos_lightning.tasks.countdown.plan_fitting import Choice, Plan

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sos_lightning.errors import require
+from sos_lightning.errors import require, require_whole
 from sos_lightning.tasks.search.records import Recorder
 
 if TYPE_CHECKING:
@@ -47,11 +47,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name, least in (("count", 1), ("seed", 0), ("held_out_count", 1)):
-            value = getattr(self, name)
-            require(
-                type(value) is int and value >= least,
-                f"{name} must be a whole number from {least} up, not {value!r}",
-            )
+            require_whole(name, getattr(self, name), least)
         self.recorder()
 
     def recorder(self) -> Recorder:

@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any, Literal
 
-from sos_lightning.errors import UserError, require
+from sos_lightning.errors import UserError, require, require_chance
 from sos_lightning.tasks.puzzles import DEFAULT
 from sos_lightning.tasks.search.coverage import widened
 from sos_lightning.tasks.search.dialect import UNKNOWN
@@ -71,7 +71,7 @@ class SearchTask(Task):
             step_cost is None or 0 <= step_cost < 1,
             f"step_cost must be at least 0 and below 1, not {step_cost}",
         )
-        require(0 <= suboptimal <= 1, f"suboptimal must be from 0 to 1, not {suboptimal}")
+        require_chance("suboptimal", suboptimal)
         require(slip_cost >= 0, f"slip_cost must be 0 or more, not {slip_cost}")
         require(repeat_cost >= 0, f"repeat_cost must be 0 or more, not {repeat_cost}")
         self.step_cost = step_cost

@@ -13,7 +13,7 @@ from itertools import count
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from sos_lightning.errors import UserError, require
+from sos_lightning.errors import UserError, require_chance, require_whole
 from sos_lightning.tasks.search.events import (
     ROOT,
     Event,
@@ -240,16 +240,6 @@ def narrate(
         if explored == budget:
             break
     yield GiveUp()
-
-
-def require_chance(name: str, value: Any) -> None:
-    valid = isinstance(value, int | float) and 0 <= value <= 1
-    require(valid, f"{name} must be from 0 to 1, not {value!r}")
-
-
-def require_whole(name: str, value: Any, least: int) -> None:
-    valid = type(value) is int and value >= least
-    require(valid, f"{name} must be a whole number from {least} up, not {value!r}")
 
 
 def _thinned(
