@@ -96,8 +96,9 @@ def search(
                 line |= {"sample": number, "answer": task.answer(row, text)}
             if policy.critic is not None:
                 last = len(tokens) - 1  # values[i] is the value before tokens[i]
-                ends = task.step_ends(text, tokens)[: verdict.explored]
-                line["values"] = [round(values[min(end, last)], 3) for end in ends]
-                line["value"] = round(values[last], 5)
+                ends = task.step_ends(text, tokens)
+                line["values"] = [round(values[min(e, last)], 3) for e in ends[: verdict.explored]]
+                # Step-level credit trains the critic between steps only: elsewhere it is noise.
+                line["value"] = round(values[max((e for e in ends if e <= last), default=0)], 5)
             lines.append(line)
     return lines

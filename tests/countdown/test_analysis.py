@@ -10,6 +10,7 @@ from sos_lightning.tasks.countdown.alignment import try_strategies, visited_stat
 from sos_lightning.tasks.countdown.records import make_record
 from sos_lightning.tasks.countdown.step_values import step_values
 
+from sos_lightning.algorithms.actions import Actions
 from sos_lightning.cli import model_options
 from sos_lightning.cli.main import prepare
 from sos_lightning.errors import UserError
@@ -157,13 +158,22 @@ def test_further_samples_count_towards_pass_at_k_only(evaluate):
 
 
 def test_the_critics_best_of_n_and_the_vote_are_counted_with_their_tokens(evaluate):
-    # The scripted critic prefers the longest trace.
-    answers = [DIRECT, DIRECT, DETOUR, f"{DETOUR[:-30]} {'@ 3 4 5 ' * 5} fail"]
+    # The scripted critic prefers the longest search.
+    answers = [DIRECT, DIRECT, DETOUR, f"{'3 + 4 7 @ 3 4 5 ' * 5} fail"]
     summary, lines = evaluate(taught(EASY), answers, "--samples=4", "--temperature=1", critic=True)
     assert summary["best_of"] == pytest.approx({"1": 3 / 4, "2": 1 / 2, "4": 0})
     assert summary["majority_vote"] == {"1": 1, "2": 1, "4": 1}
     assert summary["tokens_at"]["4"] == sum(len(answer.split()) for answer in answers)
     assert [line["stopped"] for line in lines] == ["solved"] * 3 + ["gave up"]
+
+
+def test_a_trace_is_valued_where_step_credit_trains_the_critic(evaluate):
+    answers = [DIRECT, "3 + 4 7 @ 3 4 5 fail", "3 + 4 7 @ 5 7 5 + 7 12", "fail"]
+    _, lines = evaluate(taught(EASY) * 4, answers, critic=True)
+    responses = [answer.split() for answer in answers]
+    ends = [CountdownTask().step_ends(" ".join(tokens), tokens) for tokens in responses]
+    trained = Actions.between(ends, responses).lengths
+    assert [line["value"] for line in lines] == [sum(sizes[:-1]) / 100 for sizes in trained]
 
 
 def test_moves_are_shared_out_by_kind_and_depth_and_slips_are_left_out(evaluate):
