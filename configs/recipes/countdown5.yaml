@@ -104,3 +104,8 @@ stages:
     model: ${out}/apa/model
     problems: ${out}/three_problems
     out: ${out}/three.jsonl
+  few_greedy:  # to set beside `five_samples`
+    <<: *evaluate
+    model: ${out}/apa/model
+    problems: ${out}/few_problems
+    out: ${out}/few_greedy.jsonl

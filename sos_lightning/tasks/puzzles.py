@@ -7,5 +7,5 @@ SHIPPED = {
 DEFAULT = "countdown"
 """What a command line, a model, a data set or a result means if it names no puzzle."""
 
-MODELS = {"maze": "maze", "countdown": "countdown4"}
+MODELS = {"maze": "maze", "countdown": "countdown5"}
 """For `solve` with no model: the folder in `experiments/` whose model ships with the package."""
