@@ -16,7 +16,7 @@ from sos_lightning.files.shipped import locate
 from sos_lightning.tasks.countdown import CountdownTask
 
 RELEASE = "43cc7ea"
-FOUR_NUMBERS = "experiments/countdown4/model"
+FOUR_NUMBERS = "experiments/countdown4/ordered/model"
 TEXT_MODEL = "distilbert/distilgpt2"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONTEXT = 192  # of the demo's model
