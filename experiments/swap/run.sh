@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# Every run of this experiment. It needs the data set of the recipe `self-taught`.
+set -euo pipefail
+
+run() {  # FOLDER ROUNDS SEEDS METHODS SETTING=VALUES
+    sos-lightning run experiments/swap/recipe.yaml --out "logs/swap/$1" --train.trainer.max_epochs "$2" \
+        --sweep "method=$4" --sweep "train.model.$5" --sweep "seed=$3" "${@:6}"
+}
+
+# The value loss's weight is 2 / lambda, as the policy's gradient is.
+run tuning/apa 96 0 fixed,swap loss.lambda_=2 --train.model.value_loss.weight 1
+run tuning/apa 96 0 fixed,swap,often,patience,trend loss.lambda_=0.1 --train.model.value_loss.weight 20
+run tuning/rivals 96 0 ppo,grpo optimizer.lr=0.0005,0.001,0.002
+
+run runs/apa 320 0,1,2 fixed,swap loss.lambda_=0.01 --train.model.value_loss.weight 200
+run runs/rivals 320 0,1 ppo optimizer.lr=0.0005
+run runs/rivals 320 0,1 grpo optimizer.lr=0.001
