@@ -1,5 +1,6 @@
 # The control: APA's minutes spent on more imitation, from the model that APA starts with.
 run: logs/self-taught
+pretrained: experiments/self-taught/pretrained
 stages:
   data:  # new traces, since pretraining has seen every one of its own
     command: generate
@@ -15,7 +16,7 @@ stages:
     config: self-taught/pretrain
     data.source: ${out}/data
     model.policy.config: null
-    model.policy.path: experiments/self-taught/pretrained
+    model.policy.path: ${pretrained}
     # Half the first rates, on a new schedule.
     model.optimizer.lr: 0.0045
     model.optimizer.embedding_lr: 0.002
