@@ -13,7 +13,7 @@ Point = tuple[float, float]
 WIDTH = 400
 _PLOT = {"left": 50, "right": WIDTH - 18, "top": 36, "bottom": 230}
 _LEGEND_TOP, _LEGEND_LINE, _LEGEND_CHARACTERS = 296, 16, 48
-_MOST_POINTS = 200
+_MOST_POINTS, _MOST_SWAPS = 200, 40
 
 
 @dataclass
@@ -117,6 +117,17 @@ class Chart:
         kept = [*line.points[: -1 : ceil(len(line.points) / _MOST_POINTS)], line.points[-1]]
         return " ".join(f"{self.x.place(x)},{self.y.place(y)}" for x, y in kept)
 
+    @property
+    def marks_swaps(self) -> bool:
+        """Whether there are any, and not so many that their marks would hide the lines."""
+        return 0 < sum(len(series.swaps) for series in self.series) <= _MOST_SWAPS
+
+    @property
+    def swap_note(self) -> str:
+        if self.marks_swaps:
+            return "reference swap, with its step"
+        return "too many reference swaps to mark" if any(s.swaps for s in self.series) else ""
+
     @cached_property
     def legend(self) -> list[tuple[int, int | None, list[str]]]:
         """Each entry's place down the chart, its method's colour if any, and its lines."""
@@ -124,8 +135,8 @@ class Chart:
             (s.colour, s.label + (f" ({len(s.lines)} seeds)" if len(s.lines) > 1 else ""))
             for s in self.series
         ]
-        if any(line.swaps for series in self.series for line in series.lines):
-            entries.append((None, "reference swap, with its step"))
+        if self.swap_note:
+            entries.append((None, self.swap_note))
         placed, top = [], _LEGEND_TOP
         for colour, text in entries:
             lines = wrap(text, _LEGEND_CHARACTERS) or [""]

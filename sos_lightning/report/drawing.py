@@ -58,7 +58,7 @@ class Drawing:
     svg: str
     series: list[dict[str, Any]]
     """What `charts.js` reads."""
-    has_swaps: bool
+    swap_note: str
 
 
 def draw(chart: Chart, name: str) -> Drawing:
@@ -73,7 +73,8 @@ def draw(chart: Chart, name: str) -> Drawing:
     ]
     # Unnamed parts get ids such as axes_1, which would repeat from chart to chart.
     svg = re.sub(r' id="[a-z\d.]+_\d+"', "", svg[svg.index("<svg") :])
-    return Drawing(chart.title, chart.unit, svg, series, any(s.swaps for s in chart.series))
+    note = f"◇ {chart.swap_note}" if chart.marks_swaps else chart.swap_note
+    return Drawing(chart.title, chart.unit, svg, series, note)
 
 
 def draw_figure(charts: Sequence[Chart]) -> str:
@@ -83,8 +84,8 @@ def draw_figure(charts: Sequence[Chart]) -> str:
             axes = _plot(figure, chart, f"chart{place}", place * WIDTH, 0)
             axes.set_title(chart.title, loc="left", weight="bold", size=12, color="#111827", pad=12)
             keys = [Line2D([], [], **_look(series)) for series in chart.series]
-            if any(series.swaps for series in chart.series):
-                keys.append(Line2D([], [], color=_INK, **_SWAP))
+            if chart.swap_note:
+                keys.append(Line2D([], [], color=_INK, visible=chart.marks_swaps, **_SWAP))
             texts = ["\n".join(map(_printable, lines)) for _, _, lines in chart.legend]
             corner = (-0.1, -0.22)
             axes.legend(
@@ -111,7 +112,7 @@ def _plot(figure: Figure, chart: Chart, name: str, right: int, down: int) -> Axe
         axes.set_xscale("log", base=2)
     ticks = sorted({k for s in chart.series for k in s.band.x}) if chart.doubling else x.ticks
     axes.set_xticks(ticks, [f"{t / 1000:g}k" if t >= 10_000 else f"{t:g}" for t in ticks])
-    if any(series.swaps for series in chart.series):
+    if chart.marks_swaps:
         _mark_swaps(axes, chart, name)
     return axes
 

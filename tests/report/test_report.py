@@ -13,13 +13,14 @@ from sos_lightning.cli.main import prepare
 from sos_lightning.errors import UserError
 from sos_lightning.files.atomic import write_json, write_jsonl
 from sos_lightning.report import tables, viewer, write_report
-from sos_lightning.report.chart import Axis, Line, Series
+from sos_lightning.report.chart import Axis, Chart, Line, Series
 from sos_lightning.report.curves import (
     accuracy_against_budget,
     accuracy_against_samples,
     learning_curves,
     reward_against_kl,
 )
+from sos_lightning.report.drawing import draw, draw_figure
 from sos_lightning.report.estimates import over_seeds, student_quantile
 from sos_lightning.report.groups import read_groups, trials
 
@@ -74,6 +75,15 @@ def test_a_sweep_is_grouped_by_its_values_and_may_be_unfinished(make_run, tmp_pa
 def test_each_swap_is_marked_at_its_step(make_run):
     ((chart, _),) = learning_curves(trials(read_groups([make_run()])))
     assert chart.series[0].lines[0].swaps == [(20, 0.25), (40, 0.5)]
+
+
+@pytest.mark.parametrize(("swaps", "marked"), [(0, 0), (40, 40), (41, 0)])
+def test_swaps_too_many_to_read_are_named_in_the_legend_and_not_marked(swaps, marked):
+    points = [(step, step / 100) for step in range(50)]
+    chart = Chart("Reward", "step", [Series("APA", 0, [Line(points, points[:swaps])])])
+    on_page, figure = draw(chart, "chart"), draw_figure([chart])
+    assert [len(re.findall(r"-swap\d", svg)) for svg in (on_page.svg, figure)] == [marked] * 2
+    assert ["too many" in text for text in (on_page.swap_note, figure)] == [swaps > marked] * 2
 
 
 @pytest.mark.parametrize("values", [[0, 0], [-3e-7, 5e-7], [0.61, 0.74], [-5, -5], [0, 123456]])
