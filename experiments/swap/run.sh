@@ -15,3 +15,7 @@ run tuning/rivals 96 0 ppo,grpo optimizer.lr=0.0005,0.001,0.002
 run runs/apa 320 0,1,2 fixed,swap loss.lambda_=0.01 --train.model.value_loss.weight 200
 run runs/rivals 320 0,1 ppo optimizer.lr=0.0005
 run runs/rivals 320 0,1 grpo optimizer.lr=0.001
+
+seldom=(--train.trainer.check_val_every_n_epoch 16)
+run long 1280 0,1 fixed loss.lambda_=0.01 --train.model.value_loss.weight 200 "${seldom[@]}"
+run long 1280 0,1 often loss.lambda_=0.1 --train.model.value_loss.weight 20 "${seldom[@]}"
