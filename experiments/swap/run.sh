@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Every run of this experiment. It needs the data set of the recipe `self-taught`.
+# Every run of this experiment. It needs the data set of the recipe `self-taught`, and `make demo`.
 set -euo pipefail
 
 run() {  # FOLDER ROUNDS SEEDS METHODS SETTING=VALUES
@@ -19,3 +19,5 @@ run runs/rivals 320 0,1 grpo optimizer.lr=0.001
 seldom=(--train.trainer.check_val_every_n_epoch 16)
 run long 1280 0,1 fixed loss.lambda_=0.01 --train.model.value_loss.weight 200 "${seldom[@]}"
 run long 1280 0,1 often loss.lambda_=0.1 --train.model.value_loss.weight 20 "${seldom[@]}"
+
+sos-lightning run experiments/swap/demo.yaml --out logs/swap/demo --sweep every=null,4 --sweep seed=0,1,2
