@@ -21,3 +21,6 @@ run long 1280 0,1 fixed loss.lambda_=0.01 --train.model.value_loss.weight 200 "$
 run long 1280 0,1 often loss.lambda_=0.1 --train.model.value_loss.weight 20 "${seldom[@]}"
 
 sos-lightning run experiments/swap/demo.yaml --out logs/swap/demo --sweep every=null,4 --sweep seed=0,1,2
+
+sos-lightning report logs/swap/tuning/apa/method={fixed,swap},train.model.loss.lambda_=0.1,seed=0 --out logs/swap/curves.svg
+sos-lightning report logs/swap/long --out logs/swap/long.svg
