@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from math import ceil, floor, isclose, log10
 from textwrap import wrap
 
@@ -11,6 +12,7 @@ import numpy as np
 Point = tuple[float, float]
 
 WIDTH = 400
+SWAP_KEY = "reference swap, with its step"
 _PLOT = {"left": 50, "right": WIDTH - 18, "top": 36, "bottom": 230}
 _LEGEND_TOP, _LEGEND_LINE, _LEGEND_CHARACTERS = 296, 16, 48
 _MOST_POINTS, _MOST_SWAPS = 200, 40
@@ -117,16 +119,20 @@ class Chart:
         kept = [*line.points[: -1 : ceil(len(line.points) / _MOST_POINTS)], line.points[-1]]
         return " ".join(f"{self.x.place(x)},{self.y.place(y)}" for x, y in kept)
 
-    @property
-    def marks_swaps(self) -> bool:
-        """Whether there are any, and not so many that their marks would hide the lines."""
-        return 0 < sum(len(series.swaps) for series in self.series) <= _MOST_SWAPS
+    @cached_property
+    def marked(self) -> list[Series]:
+        """The series that swap, less the busiest ones if so many marks would hide the lines."""
+        swapping = sorted((s for s in self.series if s.swaps), key=lambda s: len(s.swaps))
+        totals = accumulate(len(series.swaps) for series in swapping)
+        return [s for s, total in zip(swapping, totals, strict=True) if total <= _MOST_SWAPS]
 
     @property
-    def swap_note(self) -> str:
-        if self.marks_swaps:
-            return "reference swap, with its step"
-        return "too many reference swaps to mark" if any(s.swaps for s in self.series) else ""
+    def swap_notes(self) -> list[str]:
+        return [SWAP_KEY] * bool(self.marked) + [
+            f"too many swaps to mark: {series.label}"
+            for series in self.series
+            if series.swaps and series not in self.marked
+        ]
 
     @cached_property
     def legend(self) -> list[tuple[int, int | None, list[str]]]:
@@ -135,8 +141,7 @@ class Chart:
             (s.colour, s.label + (f" ({len(s.lines)} seeds)" if len(s.lines) > 1 else ""))
             for s in self.series
         ]
-        if self.swap_note:
-            entries.append((None, self.swap_note))
+        entries += [(None, note) for note in self.swap_notes]
         placed, top = [], _LEGEND_TOP
         for colour, text in entries:
             lines = wrap(text, _LEGEND_CHARACTERS) or [""]

@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from sos_lightning.report.chart import WIDTH, Chart, Series
+from sos_lightning.report.chart import SWAP_KEY, WIDTH, Chart, Series
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers, and then some of Paul Tol's.
 _COLOURS = (
@@ -58,7 +58,7 @@ class Drawing:
     svg: str
     series: list[dict[str, Any]]
     """What `charts.js` reads."""
-    swap_note: str
+    swap_notes: list[str]
 
 
 def draw(chart: Chart, name: str) -> Drawing:
@@ -73,8 +73,8 @@ def draw(chart: Chart, name: str) -> Drawing:
     ]
     # Unnamed parts get ids such as axes_1, which would repeat from chart to chart.
     svg = re.sub(r' id="[a-z\d.]+_\d+"', "", svg[svg.index("<svg") :])
-    note = f"◇ {chart.swap_note}" if chart.marks_swaps else chart.swap_note
-    return Drawing(chart.title, chart.unit, svg, series, note)
+    notes = [f"◇ {note}" if note == SWAP_KEY else note for note in chart.swap_notes]
+    return Drawing(chart.title, chart.unit, svg, series, notes)
 
 
 def draw_figure(charts: Sequence[Chart]) -> str:
@@ -84,8 +84,8 @@ def draw_figure(charts: Sequence[Chart]) -> str:
             axes = _plot(figure, chart, f"chart{place}", place * WIDTH, 0)
             axes.set_title(chart.title, loc="left", weight="bold", size=12, color="#111827", pad=12)
             keys = [Line2D([], [], **_look(series)) for series in chart.series]
-            if chart.swap_note:
-                keys.append(Line2D([], [], color=_INK, visible=chart.marks_swaps, **_SWAP))
+            for note in chart.swap_notes:
+                keys.append(Line2D([], [], color=_INK, visible=note == SWAP_KEY, **_SWAP))
             texts = ["\n".join(map(_printable, lines)) for _, _, lines in chart.legend]
             corner = (-0.1, -0.22)
             axes.legend(
@@ -112,7 +112,7 @@ def _plot(figure: Figure, chart: Chart, name: str, right: int, down: int) -> Axe
         axes.set_xscale("log", base=2)
     ticks = sorted({k for s in chart.series for k in s.band.x}) if chart.doubling else x.ticks
     axes.set_xticks(ticks, [f"{t / 1000:g}k" if t >= 10_000 else f"{t:g}" for t in ticks])
-    if chart.marks_swaps:
+    if chart.marked:
         _mark_swaps(axes, chart, name)
     return axes
 
@@ -143,6 +143,8 @@ def _mark_swaps(axes: Axes, chart: Chart, name: str) -> None:
     left, right = axes.get_xlim()
     rows: list[list[float]] = []
     for place, series in enumerate(chart.series):
+        if series not in chart.marked:
+            continue
         band, colour, gid = series.band, _look(series)["color"], f"{name}-series{place}"
         xs, ys = (np.interp(series.swaps, band.steps, along) for along in (band.x, band.mean))
         axes.plot(xs, ys, gid=f"{gid}-swaps", color=colour, zorder=3, **_SWAP)

@@ -77,13 +77,19 @@ def test_each_swap_is_marked_at_its_step(make_run):
     assert chart.series[0].lines[0].swaps == [(20, 0.25), (40, 0.5)]
 
 
-@pytest.mark.parametrize(("swaps", "marked"), [(0, 0), (40, 40), (41, 0)])
-def test_swaps_too_many_to_read_are_named_in_the_legend_and_not_marked(swaps, marked):
+@pytest.mark.parametrize(
+    ("swaps", "marks", "unmarked"),
+    [([0], 0, []), ([40], 40, []), ([41], 0, ["0"]), ([3, 35, 5], 8, ["1"])],
+)
+def test_a_crowded_chart_names_its_busiest_series_and_marks_the_others(swaps, marks, unmarked):
     points = [(step, step / 100) for step in range(50)]
-    chart = Chart("Reward", "step", [Series("APA", 0, [Line(points, points[:swaps])])])
+    series = [Series(f"run {i}", i, [Line(points, points[:n])]) for i, n in enumerate(swaps)]
+    chart = Chart("Reward", "step", series)
     on_page, figure = draw(chart, "chart"), draw_figure([chart])
-    assert [len(re.findall(r"-swap\d", svg)) for svg in (on_page.svg, figure)] == [marked] * 2
-    assert ["too many" in text for text in (on_page.swap_note, figure)] == [swaps > marked] * 2
+    for drawn in (on_page.svg + str(on_page.swap_notes), figure):
+        assert len(re.findall(r"-swap\d", drawn)) == marks
+        assert re.findall(r"too many swaps to mark: run (\d)", drawn) == unmarked
+        assert ("with its step" in drawn) == (marks > 0)
 
 
 @pytest.mark.parametrize("values", [[0, 0], [-3e-7, 5e-7], [0.61, 0.74], [-5, -5], [0, 123456]])
