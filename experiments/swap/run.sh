@@ -1,11 +1,16 @@
 #!/usr/bin/env bash
-# Every run of this experiment. It needs the data set of the recipe `self-taught`, and `make demo`.
+# Every run of this experiment. Run it again to resume.
 set -euo pipefail
 
 run() {  # FOLDER ROUNDS SEEDS METHODS SETTING=VALUES
     sos-lightning run experiments/swap/recipe.yaml --out "logs/swap/$1" --train.trainer.max_epochs "$2" \
         --sweep "method=$4" --sweep "train.model.$5" --sweep "seed=$3" "${@:6}"
 }
+
+# What the runs start from. Each is reused if it is there.
+sos-lightning generate --numbers 4 --count 180000 --held-out-count 2000 --strategy blind-pruned \
+    --teacher-options '{"leave": 0.1}' --dialect stack --seed 0 --out logs/self-taught/data
+sos-lightning run demo --out logs/demo
 
 # The value loss's weight is 2 / lambda, as the policy's gradient is.
 run tuning/apa 96 0 fixed,swap loss.lambda_=2 --train.model.value_loss.weight 1
@@ -16,9 +21,13 @@ run runs/apa 320 0,1,2 fixed,swap loss.lambda_=0.01 --train.model.value_loss.wei
 run runs/rivals 320 0,1 ppo optimizer.lr=0.0005
 run runs/rivals 320 0,1 grpo optimizer.lr=0.001
 
-seldom=(--train.trainer.check_val_every_n_epoch 16)
-run long 1280 0,1 fixed loss.lambda_=0.01 --train.model.value_loss.weight 200 "${seldom[@]}"
-run long 1280 0,1 often loss.lambda_=0.1 --train.model.value_loss.weight 20 "${seldom[@]}"
+long() {  # ROUNDS SEEDS
+    local seldom=(--train.trainer.check_val_every_n_epoch 16)
+    run long "$@" fixed loss.lambda_=0.01 --train.model.value_loss.weight 200 "${seldom[@]}"
+    run long "$@" often loss.lambda_=0.1 --train.model.value_loss.weight 20 "${seldom[@]}"
+}
+long 1280 0,1,2
+long 1792 1
 
 sos-lightning run experiments/swap/demo.yaml --out logs/swap/demo --sweep every=null,4 --sweep seed=0,1,2
 
