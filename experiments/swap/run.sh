@@ -18,8 +18,8 @@ run tuning/apa 96 0 fixed,swap,often,patience,trend loss.lambda_=0.1 --train.mod
 run tuning/rivals 96 0 ppo,grpo optimizer.lr=0.0005,0.001,0.002
 
 run runs/apa 320 0,1,2 fixed,swap loss.lambda_=0.01 --train.model.value_loss.weight 200
-run runs/rivals 320 0,1 ppo optimizer.lr=0.0005
-run runs/rivals 320 0,1 grpo optimizer.lr=0.001
+run runs/rivals 320 0,1,2 ppo optimizer.lr=0.0005
+run runs/rivals 320 0,1,2 grpo optimizer.lr=0.001
 
 long() {  # ROUNDS SEEDS
     local seldom=(--train.trainer.check_val_every_n_epoch 16)
