@@ -18,6 +18,7 @@ run tuning/apa 96 0 fixed,swap,often,patience,trend loss.lambda_=0.1 --train.mod
 run tuning/rivals 96 0 ppo,grpo optimizer.lr=0.0005,0.001,0.002
 
 run runs/apa 320 0,1,2 fixed,swap loss.lambda_=0.01 --train.model.value_loss.weight 200
+run runs/apa 320 0,1,2 often loss.lambda_=0.1 --train.model.value_loss.weight 20
 run runs/rivals 320 0,1,2 ppo optimizer.lr=0.0005
 run runs/rivals 320 0,1,2 grpo optimizer.lr=0.001
 
