@@ -27,8 +27,8 @@ long() {  # ROUNDS SEEDS
     run long "$@" fixed loss.lambda_=0.01 --train.model.value_loss.weight 200 "${seldom[@]}"
     run long "$@" often loss.lambda_=0.1 --train.model.value_loss.weight 20 "${seldom[@]}"
 }
-long 1280 0,1,2
-long 1792 1
+long 1280 0,2
+long 1792 1  # 1280 gives the figures of the earlier stop
 
 sos-lightning run experiments/swap/demo.yaml --out logs/swap/demo --sweep every=null,4 --sweep seed=0,1,2
 
