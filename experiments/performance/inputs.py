@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import work
-from sos_lightning.tasks.countdown.dataset import DatasetSettings, training_records
 from transformers import AutoTokenizer
 
 from sos_lightning.files.atomic import write_json
 from sos_lightning.files.shipped import locate
 from sos_lightning.tasks.countdown import CountdownTask
+from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
+from sos_lightning.tasks.search.dataset import training_records
+from sos_lightning.tasks.search.dataset_settings import Settings
 
 RELEASE = "43cc7ea"
 FOUR_NUMBERS = "experiments/countdown4/ordered/model"
@@ -33,7 +35,8 @@ def write_inputs(demo: Path, path: Path, pairs: Collection[str] = ()) -> None:
         )
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(path.parent, filter="data")
-        rows = list(training_records(DatasetSettings(4, TRACES, strategy="ordered")))
+        options = {"numbers": 4, "count": TRACES, "strategy": "ordered", "dialect": "compact"}
+        rows = list(training_records(Settings.from_options(COUNTDOWN, **options)))
         inputs["four"] = {"model": str(path.parent / FOUR_NUMBERS), "rows": rows}
     if "text" in pairs:
         tokenizer = AutoTokenizer.from_pretrained(TEXT_MODEL)

@@ -13,7 +13,6 @@ from typing import Any
 import torch
 import work
 from lightning import Callback, LightningModule, Trainer, seed_everything
-from sos_lightning.tasks.countdown.dataset import DatasetSettings, training_records
 
 from sos_lightning.algorithms import APA, GAE, GRPO, PPO, KLPenalty, ValueLoss
 from sos_lightning.cli.process import prepare_process
@@ -22,6 +21,9 @@ from sos_lightning.models.critic import CriticKind
 from sos_lightning.rollout import Sampling, sample
 from sos_lightning.tasks import Row, Rows, Scores, Split, Task
 from sos_lightning.tasks.countdown import CountdownTask
+from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
+from sos_lightning.tasks.search.dataset import training_records
+from sos_lightning.tasks.search.dataset_settings import Settings
 from sos_lightning.training import (
     DemonstrationDataModule,
     Muon,
@@ -195,7 +197,9 @@ def pretraining(given: dict[str, Any], kind: str = "countdown") -> dict[str, flo
 def traces(given: dict[str, Any], count: int = 5000) -> dict[str, float]:
     """One core, the paper's draw, mix and text."""
     started = time.perf_counter()
-    records = training_records(DatasetSettings(4, count, dialect="paper"))
+    records = training_records(
+        Settings.from_options(COUNTDOWN, numbers=4, count=count, dialect="paper")
+    )
     return {"per_second": sum(1 for _ in records) / (time.perf_counter() - started)}
 
 

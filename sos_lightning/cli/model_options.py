@@ -38,9 +38,6 @@ def add_search_options(parser: Parser) -> None:
     add("--budget", type=positive, help="the most explored steps (default: as in training)")
 
 
-add_countdown_options = add_search_options  # its first name
-
-
 def chosen_search_task(parsed: argparse.Namespace, policy: "Policy") -> "SearchTask":
     from sos_lightning.evaluation.searching import search_task
 

@@ -1,20 +1,17 @@
 import json
 from itertools import combinations
-from random import Random
 from statistics import fmean
 from types import SimpleNamespace
 
 import pytest
 import torch
-from sos_lightning.tasks.countdown.alignment import try_strategies, visited_states
-from sos_lightning.tasks.countdown.records import make_record
-from sos_lightning.tasks.countdown.step_values import step_values
 
 from sos_lightning.algorithms.actions import Actions
 from sos_lightning.cli import model_options
 from sos_lightning.cli.main import prepare
 from sos_lightning.errors import UserError
 from sos_lightning.evaluation import searching
+from sos_lightning.evaluation.alignment import try_strategies, visited_states
 from sos_lightning.evaluation.statistics import (
     accuracy,
     best_of,
@@ -26,7 +23,10 @@ from sos_lightning.evaluation.statistics import (
 from sos_lightning.files.atomic import write_jsonl
 from sos_lightning.rollout.sampler import Samples
 from sos_lightning.tasks.countdown import CountdownTask, Problem, dialects
+from sos_lightning.tasks.countdown.dialects import BY_NAME
+from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
 from sos_lightning.tasks.search import SearchTask
+from tests.countdown.traces import record
 
 EASY = Problem((3, 4, 5), 17)
 IMPOSSIBLE = Problem((1, 1, 1), 50)
@@ -76,24 +76,30 @@ def test_correctness_alignment_is_pearsons_correlation_where_there_is_one():
     assert correctness_alignment([0, 0, 0], [1, 0, 0]) is None
 
 
-@pytest.mark.parametrize("dialect", dialects.DIALECTS)
+def visited(trace):
+    return visited_states(COUNTDOWN, EASY, BY_NAME.read(EASY, trace))
+
+
+@pytest.mark.parametrize("dialect", BY_NAME)
 def test_states_reached_by_a_slip_or_a_jump_are_not_visited(dialect):
     trace = dialects.convert(f"17 : 3 4 5 ; 3 + 4 8 @ 5 8 @ 3 9 @ 3 4 5 {DIRECT}", EASY, dialect)
-    assert visited_states(EASY, trace) == {(3, 4, 5), (5, 12)}
+    assert visited(trace) == {(3, 4, 5), (5, 12)}
 
 
 def test_state_alignment_is_shared_states_over_the_larger_count():
-    own = make_record(EASY, "dfs-sum", "compact", Random(0))["search_path"]
-    states = visited_states(EASY, own)
+    own = record(EASY, "dfs-sum", "compact")["search_path"]
+    states = visited(own)
     for trace, share in [(own, 1), ("17 : 3 4 5 ;", 1 / len(states))]:
-        assert try_strategies(EASY, trace, bool)["dfs-sum"].state_alignment == share
+        teachers = {"own": COUNTDOWN.teachers()["dfs-sum"]}
+        attempts = try_strategies(COUNTDOWN, EASY, teachers, visited(trace), bool)
+        assert attempts["own"].state_alignment == share
 
 
-def test_a_step_takes_the_value_after_its_last_token():
+def test_a_step_ends_with_its_last_token_even_if_it_is_garbled():
     words = "52 * 100 52_ 0 @ 3 52_ 0 + ? 3 - 1".split()  # noqa: SIM905
-    assert step_values(" ".join(words), words, range(14), "compact") == [5, 10, 13]
+    assert BY_NAME["compact"].step_ends(" ".join(words), words) == [5, 10, 14]
     tokens = ["Exploring", " Operation: 1+1=2", "\n", "Moving\n", "Exploring Operation", "\n"]
-    assert step_values("".join(tokens), tokens, range(6), "paper") == [2, 5]
+    assert BY_NAME["paper"].step_ends("".join(tokens), tokens) == [2, 5]
 
 
 @pytest.fixture
@@ -122,7 +128,7 @@ def evaluate(tmp_path, monkeypatch):
 
 
 def taught(*problems):
-    return [make_record(problem, "dfs-sum", "compact", Random(0)) for problem in problems]
+    return [record(problem, "dfs-sum", "compact") for problem in problems]
 
 
 def test_the_summary_matches_a_count_by_hand(evaluate, tmp_path):

@@ -13,25 +13,22 @@ from pathlib import Path
 
 import datasets
 import pytest
-from sos_lightning.tasks.countdown.dataset import (
-    SPLITS,
-    DatasetSettings,
-    generate_dataset,
-    open_split,
-    training_records,
-)
 
 from sos_lightning.cli.main import prepare
 from sos_lightning.errors import UserError
 from sos_lightning.files.atomic import write_jsonl
 from sos_lightning.tasks.countdown import CountdownTask, Problem, random_problems
 from sos_lightning.tasks.countdown.problem import HELD_OUT_TARGETS
+from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
 from sos_lightning.tasks.search import dataset
+from sos_lightning.tasks.search.dataset import generate_dataset, open_split, training_records
+from sos_lightning.tasks.search.dataset_settings import Settings
+from sos_lightning.tasks.search.source import SPLITS
 from sos_lightning.tasks.search.workers import ordered_map
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "v1" / "dataset"
-SETTINGS = DatasetSettings(numbers=3, count=4100, held_out_count=40)
-TINY = DatasetSettings(numbers=3, count=5, held_out_count=1)
+SETTINGS = Settings.from_options(COUNTDOWN, numbers=3, count=4100, held_out_count=40)
+TINY = Settings.from_options(COUNTDOWN, numbers=3, count=5, held_out_count=1)
 
 
 def run(*line):
@@ -90,7 +87,9 @@ def test_held_out_problems_do_not_depend_on_the_size_teacher_or_dialect(folder, 
 
 
 def test_the_default_draw_and_teachers_give_the_rows_of_the_first_release():
-    rows = list(training_records(DatasetSettings(numbers=4, count=300, dialect="paper")))
+    rows = list(
+        training_records(Settings.from_options(COUNTDOWN, numbers=4, count=300, dialect="paper"))
+    )
     assert hashlib.md5(repr(rows).encode()).hexdigest() == "8f29b6c1088a54656a9a58452dd8c32c"
 
 

@@ -1,4 +1,4 @@
-"""The two dialects and their tokenizers."""
+"""The dialects and their tokenizers."""
 
 from functools import cache
 from random import Random
@@ -7,22 +7,24 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sos_lightning.tasks.countdown.dataset import DatasetSettings, training_records
-from sos_lightning.tasks.countdown.records import make_record
 
 from sos_lightning.tasks.countdown import Problem, dialects, verify
-from sos_lightning.tasks.countdown.dialects import DIALECTS, END_OF_TEXT
+from sos_lightning.tasks.countdown.dialects import BY_NAME
 from sos_lightning.tasks.countdown.events import Generate, Move, State
+from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
 from sos_lightning.tasks.countdown.strategies import PAPER_STRATEGIES, STRATEGIES
 from sos_lightning.tasks.countdown.task import CountdownTask
 from sos_lightning.tasks.countdown.tokenizer import (
-    build_tokenizer,
     divisor_features,
     product_features,
     token_features,
 )
+from sos_lightning.tasks.search.dataset import training_records
+from sos_lightning.tasks.search.dataset_settings import Settings
+from sos_lightning.tasks.search.dialect import END_OF_TEXT
+from tests.countdown.traces import record
 
-tokenizer_of = cache(build_tokenizer)
+tokenizer_of = cache(lambda dialect: BY_NAME[dialect].tokenizer())
 
 # Small numbers give repeats, zeros and equal states; large ones need several pieces.
 values = st.integers(0, 6) | st.integers(0, 99) | st.integers(0, 1_000_000)
@@ -32,8 +34,8 @@ problems = st.builds(Problem, st.lists(values, min_size=2, max_size=4).map(tuple
 @given(problems, st.sampled_from(PAPER_STRATEGIES))
 def test_a_teachers_trace_converts_between_the_dialects_to_the_byte(problem, strategy):
     events = list(STRATEGIES[strategy](problem, Random(0)))
-    texts = {dialect: dialects.write(events, dialect) for dialect in DIALECTS}
-    assert list(dialects.read(texts["paper"], problem)) == events
+    texts = {dialect: BY_NAME[dialect].write(problem, events) for dialect in BY_NAME}
+    assert list(BY_NAME.read(problem, texts["paper"])) == events
     assert dialects.convert(texts["paper"], problem, "compact") == texts["compact"]
 
     # The order of a state that is never visited is not recorded, if its parent repeats a number.
@@ -49,17 +51,17 @@ def test_a_teachers_trace_converts_between_the_dialects_to_the_byte(problem, str
     assert restored == expected
 
     for dialect, text in texts.items():
-        assert dialects.detect_dialect(text) == dialect
-        assert dialects.stated_problem(END_OF_TEXT + text) == problem
+        assert BY_NAME.detect(text) == dialect
+        assert BY_NAME.stated_problem(END_OF_TEXT + text) == problem
 
 
-@given(problems, st.sampled_from(list(STRATEGIES)), st.sampled_from(DIALECTS))
+@given(problems, st.sampled_from(list(STRATEGIES)), st.sampled_from(list(BY_NAME)))
 def test_a_teacher_makes_no_slips_and_its_trace_survives_the_tokenizer(problem, strategy, dialect):
-    record = make_record(problem, strategy, dialect, Random(0))
-    trace = record["search_path"]
+    row = record(problem, strategy, dialect)
+    trace = row["search_path"]
     verdict = verify(problem, trace)
-    assert (verdict.solved, verdict.explored) == (record["solved"], record["explored"])
-    assert verdict.solution == (record["solution"] if record["solved"] else None)
+    assert (verdict.solved, verdict.explored) == (row["solved"], row["explored"])
+    assert verdict.solution == (row["solution"] if row["solved"] else None)
     assert not any(verdict.errors.values())
     tokenizer = tokenizer_of(dialect)
     assert tokenizer.decode(tokenizer.encode(trace)) == trace
@@ -70,12 +72,16 @@ def test_a_teacher_makes_no_slips_and_its_trace_survives_the_tokenizer(problem, 
     [(0, "0"), (199, "199"), (200, "2_ 0"), (5200, "52_ 0"), (10_007, "1_ 0_ 7")],
 )
 def test_large_numbers_are_spelled_in_base_100(number, words):
-    assert dialects.prompt_text(Problem((number, 1), 9), "compact") == f"9 : {words} 1 ;"
+    assert BY_NAME["compact"].prompt(Problem((number, 1), 9)) == f"9 : {words} 1 ;"
 
 
 @pytest.mark.parametrize("numbers", [3, 4])
 def test_the_compact_dialect_averages_at_most_11_tokens_a_step(numbers):
-    rows = list(training_records(DatasetSettings(numbers, 200)))
+    rows = list(
+        training_records(
+            Settings.from_options(COUNTDOWN, numbers=numbers, count=200, dialect="compact")
+        )
+    )
     encoded = tokenizer_of("compact")([row["search_path"] for row in rows])["input_ids"]
     assert sum(map(len, encoded)) <= 11 * sum(row["explored"] for row in rows)
 
@@ -84,10 +90,10 @@ def test_the_compact_dialect_averages_at_most_11_tokens_a_step(numbers):
     "text", ["", "hello", "5 : 1 ;", "5 : 1 1 1 1 1 1 1 ;", "Current State: 5"]
 )
 def test_text_that_starts_with_no_problem_states_none(text):
-    assert dialects.stated_problem(text) is None
+    assert BY_NAME.stated_problem(text) is None
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", BY_NAME)
 @given(data=st.data())
 def test_any_ids_survive_decoding_and_encoding(dialect, data):
     tokenizer = tokenizer_of(dialect)
@@ -102,7 +108,7 @@ def test_no_three_paper_tokens_run_together():
     assert tokenizer.encode(tokenizer.decode(ids)) == ids
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", BY_NAME)
 def test_plain_transformers_loads_the_tokenizer_beside_a_model(dialect, tmp_path):
     from transformers import AutoTokenizer, Qwen3Config
 

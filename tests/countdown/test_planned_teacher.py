@@ -14,7 +14,8 @@ from sos_lightning.tasks.countdown import Problem, verify, wide_plan
 from sos_lightning.tasks.countdown.plan_fitting import greedy_plan
 from sos_lightning.tasks.countdown.planned_teacher import KINDS, attempt
 from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
-from sos_lightning.tasks.countdown.random_problems import TARGETS, draw_problems
+from sos_lightning.tasks.countdown.random_problems import draw_problems
+from sos_lightning.tasks.countdown.source import TARGETS
 from sos_lightning.tasks.countdown.steps import distinct_moves
 from sos_lightning.tasks.search.records import Recorder
 

@@ -4,9 +4,9 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sos_lightning.tasks.countdown.reading import read_problems, read_traces
 
 from sos_lightning.errors import UserError
+from sos_lightning.tasks.countdown.problem_files import read_problems, read_traces
 from sos_lightning.tasks.search import problem_files
 
 PROBLEM = {"nums": [3, 5, 100], "target": 85}

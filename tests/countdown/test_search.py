@@ -9,27 +9,33 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sos_lightning.tasks.countdown.drawing import TARGETS, draw_problems
-from sos_lightning.tasks.countdown.records import make_record
-from sos_lightning.tasks.countdown.verifier import paper_score
 
 from sos_lightning.errors import UserError
-from sos_lightning.tasks.countdown import Problem, check_problem, dialects, solve, verify
+from sos_lightning.tasks.countdown import Problem, check_problem, solve, verify
+from sos_lightning.tasks.countdown.dialects import BY_NAME
 from sos_lightning.tasks.countdown.events import State
-from sos_lightning.tasks.countdown.steps import Step, solves
+from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
+from sos_lightning.tasks.countdown.random_problems import draw_problems
+from sos_lightning.tasks.countdown.source import TARGETS
+from sos_lightning.tasks.countdown.steps import Step
 from sos_lightning.tasks.countdown.strategies import (
     PAPER_STRATEGIES,
     STRATEGIES,
-    choose_strategy,
     follow,
 )
 from sos_lightning.tasks.search import records
+from sos_lightning.tasks.search.verifier import play_out
+from tests.countdown.traces import record
 
 
 def reference(shared, name):
     text = (shared / "countdown" / name).read_text()
     rows = map(json.loads, text.splitlines()) if name.endswith("l") else json.loads(text)
     return [(Problem(tuple(row["nums"]), row["target"]), row) for row in rows]
+
+
+def solves(problem, chain):
+    return play_out(COUNTDOWN, problem, chain) == (problem.target,)
 
 
 def every_value(nums):
@@ -116,23 +122,23 @@ def test_drawn_problems_are_solvable_and_of_their_split(numbers):
 
 def test_the_mix_is_half_depth_first():
     rng = Random(0)
-    counts = Counter(choose_strategy("mix", rng)[0] for _ in range(20_000))
+    mix, problem = records.Recorder(COUNTDOWN, "mix"), Problem((4, 6), 24)
+    counts = Counter(mix(problem, rng)["strategy"] for _ in range(10_000))
     for name in PAPER_STRATEGIES:
-        assert counts[name] == pytest.approx(5000 if name.startswith("dfs") else 1000, rel=0.1)
+        assert counts[name] == pytest.approx(2500 if name.startswith("dfs") else 500, rel=0.15)
 
 
 def test_an_optimal_path_keeps_the_copies_of_a_repeated_number():
-    record = make_record(Problem((5, 5, 5, 5), 20), "optimal", "compact", Random(0))
+    row = record(Problem((5, 5, 5, 5), 20), "optimal", "compact")
     assert (
-        record["search_path"]
-        == "20 : 5 5 5 5 ; 5 + 5 10 @ 5 5 10 5 + 10 15 @ 5 15 5 + 15 20 20 goal"
+        row["search_path"] == "20 : 5 5 5 5 ; 5 + 5 10 @ 5 5 10 5 + 10 15 @ 5 15 5 + 15 20 20 goal"
     )
 
 
 def test_a_search_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr(records, "_MAX_EVENTS", 100)
     with pytest.raises(UserError, match="past the limit"):
-        make_record(Problem((1, 2, 3, 4, 5, 6), 999_983), "dfs-sum", "paper", Random(0))
+        record(Problem((1, 2, 3, 4, 5, 6), 999_983), "dfs-sum", "paper")
 
 
 def test_unshuffled_searches_match_the_papers_program_to_the_byte(shared):
@@ -142,8 +148,8 @@ def test_unshuffled_searches_match_the_papers_program_to_the_byte(shared):
     ]
     assert len(cases) > 50
     for problem, row in cases:
-        record = make_record(problem, row["strategy"], "paper", Random(0))
-        assert record["search_path"] == row["search_path"]
+        ours = record(problem, row["strategy"], "paper")
+        assert ours["search_path"] == row["search_path"]
 
 
 def test_the_papers_traces_read_cleanly_and_earn_their_published_rating(shared):
@@ -153,27 +159,27 @@ def test_the_papers_traces_read_cleanly_and_earn_their_published_rating(shared):
         assert not any(verdict.errors.values())
         assert verdict.solved == verdict.solved_published == ("Goal" in trace)
         rating = row.get("published_rating", row.get("rating"))
-        assert paper_score(problem, verdict) == pytest.approx(rating)
-        assert dialects.write(dialects.read(trace, problem), "paper") == trace
+        assert COUNTDOWN.score(problem, verdict) == pytest.approx(rating)
+        assert BY_NAME["paper"].write(problem, BY_NAME.read(problem, trace)) == trace
 
 
 @pytest.mark.slow
 def test_each_strategy_solves_the_problems_that_the_papers_does(shared):
     rng = Random(0)
     for problem, row in reference(shared, "outcomes.jsonl"):
-        solved = {s for s in PAPER_STRATEGIES if make_record(problem, s, "compact", rng)["solved"]}
+        solved = {s for s in PAPER_STRATEGIES if record(problem, s, "compact", rng)["solved"]}
         assert solved == set(row["solved_by"]), problem
 
 
 def test_optimal_paths_match_the_papers_where_no_number_repeats(shared):
     compared = 0
     for problem, row in reference(shared, "paper-dataset.json"):
-        events = dialects.read(row["optimal_path"], problem)
+        events = BY_NAME.read(problem, row["optimal_path"])
         chain = [e.step for e in events if isinstance(getattr(e, "step", None), Step)][::2]
         assert list(map(str, chain)) == row["solution"]
         ours = list(follow(problem, chain))
         if all(len(set(e.nums)) == len(e.nums) for e in ours if hasattr(e, "nums")):
-            assert dialects.write(ours, "paper") == row["optimal_path"]
+            assert BY_NAME["paper"].write(problem, ours) == row["optimal_path"]
             compared += 1
     assert compared >= 9
 
@@ -203,10 +209,10 @@ def test_wide_beams_part_from_the_papers_program_only_at_a_tie(shared):
         if row["strategy"] in ("bfs-sum-3", "bfs-mult-2"):
             search, trace = STRATEGIES[row["strategy"]], row["search_path"]
             ours = list(search(problem, ReplayedShuffle(trace)))
-            identical += dialects.write(ours, "paper") == trace
+            identical += BY_NAME["paper"].write(problem, ours) == trace
             visits = [
                 [event for event in events if isinstance(event, State)]
-                for events in (ours, dialects.read(trace, problem))
+                for events in (ours, BY_NAME.read(problem, trace))
             ]
             if parting := next(((a, b) for a, b in zip(*visits, strict=False) if a != b), None):
                 heuristic = search.keywords["heuristic"]

@@ -1,30 +1,30 @@
 """Countdown through the `Task` interface."""
 
 import json
-from random import Random
 
 import pytest
-from sos_lightning.tasks.countdown.records import make_record
 
 from sos_lightning.errors import UserError
 from sos_lightning.tasks.countdown import CountdownTask, Problem
-from sos_lightning.tasks.countdown.dialects import DIALECTS, END_OF_TEXT
+from sos_lightning.tasks.countdown.dialects import BY_NAME
+from sos_lightning.tasks.search.dialect import END_OF_TEXT
+from tests.countdown.traces import record
 
 ROW = {"nums": [3, 4, 5], "target": 17}
 THREE_STEPS = "3 + 4 8 3 * 4 12 @ 5 12 5 + 12 17 17 goal"
 
 
-def record(dialect):
-    return make_record(Problem((3, 4, 5), 17), "bfs-sum-3", dialect, Random(0))
+def taught(dialect):
+    return record(Problem((3, 4, 5), 17), "bfs-sum-3", dialect)
 
 
-@pytest.mark.parametrize("stored", DIALECTS)
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("stored", BY_NAME)
+@pytest.mark.parametrize("dialect", BY_NAME)
 def test_prompt_and_demonstration_make_up_the_trace_in_the_tasks_dialect(dialect, stored):
-    task, row = CountdownTask(dialect), record(stored)
+    task, row = CountdownTask(dialect), taught(stored)
     tokenizer = task.tokenizer()
     response = tokenizer.encode(task.demonstration(row))
-    whole = tokenizer.encode(END_OF_TEXT + record(dialect)["search_path"])
+    whole = tokenizer.encode(END_OF_TEXT + taught(dialect)["search_path"])
     if stored != "stack" or dialect == "stack":  # which enters each state that it generates
         assert task.prompt(row, tokenizer) + response == whole
     for skip in (True, False):
@@ -65,18 +65,18 @@ def test_a_files_problems_are_divided_by_their_own_split(tmp_path):
         task.rows(path, "validation")
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", BY_NAME)
 def test_a_paper_dataset_file_can_be_trained_on(shared, dialect):
     task = CountdownTask(dialect, budget=None)
     for row in task.rows(shared / "countdown" / "paper-dataset.json", "train"):
         assert task.verdict(row, task.demonstration(row)).solved == ("Goal" in row["search_path"])
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
-@pytest.mark.parametrize("stored", DIALECTS)
+@pytest.mark.parametrize("dialect", BY_NAME)
+@pytest.mark.parametrize("stored", BY_NAME)
 def test_a_trace_of_another_problem_is_refused(dialect, stored):
     with pytest.raises(UserError, match="does not start with its problem"):
-        CountdownTask(dialect).demonstration({**record(stored), "target": 18})
+        CountdownTask(dialect).demonstration({**taught(stored), "target": 18})
 
 
 def test_generate_writes_the_tasks_dialect_and_names_a_wrong_option(tmp_path):

@@ -6,15 +6,22 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sos_lightning.tasks.countdown.drawing import draw_problems
-from sos_lightning.tasks.countdown.records import make_record
 
 from sos_lightning.errors import UserError
-from sos_lightning.tasks.countdown import Countdown, CountdownTask, Problem, ordering, solve, verify
-from sos_lightning.tasks.countdown.dialects import DIALECTS
+from sos_lightning.tasks.countdown import (
+    Countdown,
+    CountdownTask,
+    Problem,
+    plan_fitting,
+    solve,
+    verify,
+)
+from sos_lightning.tasks.countdown.dialects import BY_NAME
 from sos_lightning.tasks.countdown.problem import BUDGET, HELD_OUT_TARGETS
+from sos_lightning.tasks.countdown.random_problems import draw_problems
 from sos_lightning.tasks.countdown.steps import Step
 from sos_lightning.tasks.search.records import Recorder
+from tests.countdown.traces import record
 
 ROW = {"nums": [3, 4, 5], "target": 17}  # the solver's chain is 4*5=20, 20-3=17
 problems = st.builds(
@@ -22,31 +29,28 @@ problems = st.builds(
 )
 
 
-def record(problem, strategy="ordered", dialect="compact"):
-    return make_record(problem, strategy, dialect, Random(0))
-
-
 @pytest.mark.slow
 def test_the_ordered_teacher_solves_most_new_problems_within_the_budget():
     new = draw_problems(np.random.default_rng(1), 4, 300, range(10, 101), "validation")
-    rows = [record(problem) for problem in new]
+    rows = [record(problem, "ordered") for problem in new]
     assert sum(row["solved"] and row["explored"] <= BUDGET for row in rows) > 0.87 * 300
 
 
 def test_the_ordered_teacher_ignores_the_order_of_the_numbers():
     traces = [
-        record(Problem(nums, 11))["search_path"] for nums in ((61, 47, 2, 17), (2, 61, 17, 47))
+        record(Problem(nums, 11), "ordered")["search_path"]
+        for nums in ((61, 47, 2, 17), (2, 61, 17, 47))
     ]
     assert traces[0].partition(";")[2] == traces[1].partition(";")[2]
 
 
 def test_the_order_is_fitted_on_training_problems_only(monkeypatch):
     seen = []
-    monkeypatch.setattr(ordering, "FITTED_ON", 500)
+    monkeypatch.setattr(plan_fitting, "FITTED_ON", 500)
     monkeypatch.setattr(
-        ordering, "draw_problems", lambda *a: seen.extend(draw_problems(*a)) or seen
+        plan_fitting, "draw_problems", lambda *a: seen.extend(draw_problems(*a)) or seen
     )
-    assert ordering.fitted_plan.__wrapped__(4)
+    assert plan_fitting.fitted_plan.__wrapped__(4)
     assert {problem.split for problem in seen} == {"train"}
     assert not {problem.target for problem in seen} & set(HELD_OUT_TARGETS)
 
@@ -82,7 +86,11 @@ def test_a_repair_leaves_room_to_finish_within_the_budget():
     assert found == {"4 * 5 20 @ 3 20", "3 + 4 7 4 * 5 20 @ 3 20"}
 
 
-@given(problems, st.sampled_from(["bfs-sum-1", "bfs-mult-3", "dfs-sum"]), st.sampled_from(DIALECTS))
+@given(
+    problems,
+    st.sampled_from(["bfs-sum-1", "bfs-mult-3", "dfs-sum"]),
+    st.sampled_from(list(BY_NAME)),
+)
 def test_one_repair_for_each_step_solves_any_solvable_problem(problem, strategy, dialect):
     task, row = CountdownTask(dialect, budget=None), record(problem, strategy, dialect)
     response = task.demonstration(row)

@@ -8,14 +8,15 @@ from random import Random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sos_lightning.tasks.countdown.records import make_record
-from sos_lightning.tasks.countdown.tree import show_tree
-from sos_lightning.tasks.countdown.verifier import paper_score
 
 from sos_lightning.tasks.countdown import Problem, Verdict, dialects, solve, verify
-from sos_lightning.tasks.countdown.dialects import DIALECTS, END_OF_TEXT, compact
+from sos_lightning.tasks.countdown.dialects import BY_NAME, compact
+from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
 from sos_lightning.tasks.countdown.steps import Step
 from sos_lightning.tasks.countdown.strategies import follow
+from sos_lightning.tasks.search.dialect import END_OF_TEXT
+from sos_lightning.tasks.search.tree import build_tree, show_tree
+from tests.countdown.traces import record
 
 PROBLEM = Problem((3, 4, 5), 17)
 PROMPT = "17 : 3 4 5 ; "
@@ -24,6 +25,10 @@ WIN = "3 * 4 12 @ 5 12 5 + 12 17 17 goal"
 
 def slips(verdict):
     return {kind: count for kind, count in verdict.errors.items() if count}
+
+
+def shown(trace):
+    return show_tree(build_tree(COUNTDOWN, PROBLEM, BY_NAME.read(PROBLEM, trace)))
 
 
 def claim(*steps, nums=(3, 4, 5)):
@@ -103,16 +108,16 @@ def test_steps_that_a_path_lists_but_the_trace_never_took_count_as_explored():
 
 @given(
     st.sampled_from([Problem((2, 3, 4, 5), 19), Problem((1, 1, 1, 1), 1)]),
-    st.sampled_from(DIALECTS),
+    st.sampled_from(list(BY_NAME)),
     st.data(),
 )
 def test_no_trace_outscores_the_honest_shortest_one(problem, dialect, data):
     honest = list(follow(problem, solve(problem)))
-    best = paper_score(problem, verify(problem, dialects.write(honest, dialect)))
+    best = COUNTDOWN.score(problem, verify(problem, BY_NAME[dialect].write(problem, honest)))
     middle = data.draw(st.lists(st.sampled_from(honest[:-1]), max_size=8))
     for ending in (honest[-3:], honest[-1:]):
-        verdict = verify(problem, dialects.write([honest[0], *middle, *ending], dialect))
-        assert paper_score(problem, verdict) <= best
+        verdict = verify(problem, BY_NAME[dialect].write(problem, [honest[0], *middle, *ending]))
+        assert COUNTDOWN.score(problem, verdict) <= best
 
 
 def test_a_restated_prompt_cannot_change_the_problem():
@@ -126,7 +131,7 @@ def test_a_move_to_an_id_that_was_never_generated_is_an_exploration_error():
     assert (verdict.solved, slips(verdict)) == (True, {"exploration": 1})
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", BY_NAME)
 def test_end_of_text_markers_around_a_trace_are_ignored(dialect):
     trace = dialects.convert(PROMPT + "3 + 4 7 fail", PROBLEM, dialect)
     marked = f"{END_OF_TEXT} {trace}{END_OF_TEXT} {END_OF_TEXT}\n"
@@ -138,9 +143,9 @@ def test_end_of_text_markers_around_a_trace_are_ignored(dialect):
 )
 def test_the_papers_score_is_the_unexplored_share_of_the_tree(numbers, leaves):
     problem = Problem((1,) * numbers, 1)
-    assert paper_score(problem, Verdict(True, True, 2, {}, [])) == 1 - 3 / leaves
-    assert paper_score(problem, Verdict(True, True, leaves, {}, [])) == 0
-    assert paper_score(problem, Verdict(False, True, 2, {}, None)) == 0
+    assert COUNTDOWN.score(problem, Verdict(True, True, 2, {}, [])) == 1 - 3 / leaves
+    assert COUNTDOWN.score(problem, Verdict(True, True, leaves, {}, [])) == 0
+    assert COUNTDOWN.score(problem, Verdict(False, True, 2, {}, None)) == 0
 
 
 def steps_of(solution):
@@ -161,7 +166,7 @@ def is_legal(problem, chain):
     return +pool == {problem.target: 1}
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", BY_NAME)
 def test_a_chain_is_solved_exactly_when_it_is_legal(dialect):
     rng, outcomes = Random(0), Counter()
     for _ in range(3000):
@@ -174,7 +179,7 @@ def test_a_chain_is_solved_exactly_when_it_is_legal(dialect):
             chain.append(Step(a, operator, b, result + (rng.random() < 0.05)))
             nums = chain[-1].apply(nums)
         problem = Problem(start, chain[-1].result)
-        verdict = verify(problem, dialects.write(follow(problem, chain), dialect))
+        verdict = verify(problem, BY_NAME[dialect].write(problem, follow(problem, chain)))
         if dialect != "paper" and verdict.solved and len(verdict.solution) < len(chain):
             # A slip that leads back to the same numbers is an abandoned branch.
             assert is_legal(problem, steps_of(verdict.solution))
@@ -184,10 +189,10 @@ def test_a_chain_is_solved_exactly_when_it_is_legal(dialect):
     assert min(outcomes[True], outcomes[False]) > 500
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", BY_NAME)
 def test_no_damage_to_a_trace_makes_an_illegal_chain_solved(dialect):
     rng, solved = Random(0), 0
-    trace = make_record(PROBLEM, "bfs-sum-3", dialect, rng)["search_path"]
+    trace = record(PROBLEM, "bfs-sum-3", dialect, rng)["search_path"]
     for _ in range(1500):
         text = list(trace)
         for _ in range(rng.randint(1, 4)):
@@ -209,13 +214,13 @@ texts = st.one_of(
 )
 
 
-@given(texts, st.sampled_from([None, *DIALECTS]))
+@given(texts, st.sampled_from([None, *BY_NAME]))
 def test_any_text_gets_a_verdict_a_conversion_and_a_printable_tree(text, dialect):
     verdict = verify(PROBLEM, text, dialect)
     assert verdict.solved == (verdict.solution is not None)
-    dialects.stated_problem(text)
+    BY_NAME.stated_problem(text)
     dialects.convert(text, PROBLEM, dialect or "paper")
-    assert show_tree(PROBLEM, text).replace("\n", "").isprintable()
+    assert shown(text).replace("\n", "").isprintable()
 
 
 # Each would take minutes, or raise, if some part of reading it were quadratic or ran as code.
@@ -236,14 +241,14 @@ LONG = {
 
 @pytest.mark.parametrize("case", LONG)
 def test_long_and_degenerate_text_gets_a_verdict(case):
-    for dialect in DIALECTS:
+    for dialect in BY_NAME:
         assert not verify(PROBLEM, LONG[case], dialect).solved
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", BY_NAME)
 def test_the_tree_shows_order_dead_ends_mistakes_and_the_winning_chain(dialect):
     trace = PROMPT + "3 + 4 8 3 * 4 12 @ 5 8 5 + 8 13 17 dead @ 9 9 @ 5 12 5 + 12 17 17 goal"
-    assert show_tree(PROBLEM, dialects.convert(trace, PROBLEM, dialect)).splitlines() == [
+    assert shown(dialects.convert(trace, PROBLEM, dialect)).splitlines() == [
         "17 from [3, 4, 5]",
         "|- 1. 3+4=8 -> [5, 8]  ! arithmetic",
         "|  `- 3. 5+8=13  dead end",
@@ -254,6 +259,6 @@ def test_the_tree_shows_order_dead_ends_mistakes_and_the_winning_chain(dialect):
 
 
 def test_the_tree_escapes_control_characters_and_does_not_star_a_false_claim():
-    tree = show_tree(PROBLEM, PROMPT + "\x1b[2J 3 + 4 12 @ 5 12 5 + 12 17 17 goal")
+    tree = shown(PROMPT + "\x1b[2J 3 + 4 12 @ 5 12 5 + 12 17 17 goal")
     assert '"\\x1b[2J"  ! formatting' in tree
     assert tree.endswith("5+12=17  goal claimed")

@@ -2,13 +2,13 @@ from random import Random
 
 import pytest
 import yaml
-from sos_lightning.tasks.countdown.analysis import describe
 
 from sos_lightning.evaluation import summary as summaries
 from sos_lightning.files.atomic import write_jsonl, write_text
 from sos_lightning.report import write_report
 from sos_lightning.runs.results import read_index, write_results
 from sos_lightning.tasks.countdown import Problem, verify
+from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
 from sos_lightning.tasks.countdown.strategies import PAPER_STRATEGIES
 from sos_lightning.tasks.search import load_puzzle
 from sos_lightning.tasks.search import verify as verify_search
@@ -103,7 +103,8 @@ def make_run(tmp_path):
             write_jsonl(folder / f"lines/{stage}.jsonl", lines)
             measures = {"unlimited": 0.9, "within_limits": 0.8, "state_alignment": 0.37}
             strategy = measures | {"correctness_alignment": None}
-            summary = describe(lines) | {"strategies": dict.fromkeys(PAPER_STRATEGIES, strategy)}
+            summary = summaries.describe(COUNTDOWN, lines)
+            summary["strategies"] = dict.fromkeys(PAPER_STRATEGIES, strategy)
             line = {"command": "evaluate", "out": f"<out>/lines/{stage}.jsonl"}
             if stage == "after":
                 line["against"] = "<out>/lines/before.jsonl"

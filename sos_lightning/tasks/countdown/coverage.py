@@ -1,6 +1,6 @@
 """The range of problems that a model was trained on."""
 
-from sos_lightning.tasks.search.coverage import Ranges, widened
+from sos_lightning.tasks.search.coverage import Ranges
 from sos_lightning.tasks.task import Row, Rows
 
 
@@ -21,10 +21,6 @@ def ranges_of(rows: Rows) -> Ranges:
             for kind in zip(*each, strict=True)
         ]
     return dict(zip(("count", "numbers", "targets"), found, strict=True))
-
-
-def is_outside(row: Row, ranges: Ranges) -> bool:
-    return bool(ranges) and widened(ranges_of([row]), ranges) != ranges
 
 
 def _ranges(row: Row) -> list[tuple[int, int]]:

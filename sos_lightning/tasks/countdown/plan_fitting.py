@@ -9,7 +9,8 @@ from itertools import combinations
 import numpy as np
 
 from sos_lightning.tasks.countdown.problem import HELD_OUT_TARGETS
-from sos_lightning.tasks.countdown.random_problems import TARGETS, draw_problems, reachable
+from sos_lightning.tasks.countdown.random_problems import draw_problems, reachable
+from sos_lightning.tasks.countdown.source import TARGETS
 
 Choice = tuple[int, int, int]
 """Two positions in a state, and an index into `steps_between` them."""

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from sos_lightning.errors import UserError
-from sos_lightning.tasks.search.problem_files import MAX_TRACE_CHARACTERS as MAX_TRACE_CHARACTERS
 from sos_lightning.tasks.task import Split
 
 MIN_NUMBERS = 2

@@ -10,7 +10,7 @@ from typing import Any
 
 from sos_lightning.errors import UserError, require
 from sos_lightning.files.records import BARE, read_records
-from sos_lightning.tasks.countdown.dialects import stated_problem
+from sos_lightning.tasks.countdown.dialects import BY_NAME
 from sos_lightning.tasks.countdown.problem import check_problem
 from sos_lightning.tasks.search.problem_files import TRACES, first, is_blank, located, traces_in
 
@@ -33,10 +33,10 @@ def read_problems(path: str | Path, target: int | None = None) -> list[dict[str,
             values = record.values
             if BARE in values:
                 bare = values[BARE]
-                is_trace = isinstance(bare, str) and stated_problem(bare)
+                is_trace = isinstance(bare, str) and BY_NAME.stated_problem(bare)
                 values = {"search_path" if is_trace else "nums": bare}
             text = first(values, TRACES)
-            for trace in [""] if is_blank(text) else traces_in(text, stated_problem):
+            for trace in [""] if is_blank(text) else traces_in(text, BY_NAME.stated_problem):
                 row = layout.problem(values, trace)
                 require(row["nums"] is not None, "no numbers, and no trace that states a problem")
                 require(row["target"] is not None, "no target: add that column, or give --target")
@@ -52,7 +52,7 @@ def read_traces(path: str | Path, target: int | None = None) -> list[dict[str, A
     layout, rows = _Layout(target), []
     for record in read_records(path, TRACES, optional=_USED, skip_headers=True, multiline=True):
         with located(record):
-            for trace in traces_in(first(record.values, (*TRACES, BARE)), stated_problem):
+            for trace in traces_in(first(record.values, (*TRACES, BARE)), BY_NAME.stated_problem):
                 rows.append({**layout.problem(record.values, trace), "search_path": trace})
     return rows
 
@@ -66,7 +66,7 @@ class _Layout:
 
     def problem(self, values: Mapping[str, Any], trace: str) -> dict[str, Any]:
         nums, target = self._from_columns(values)
-        if (nums is None or target is None) and (stated := stated_problem(trace)):
+        if (nums is None or target is None) and (stated := BY_NAME.stated_problem(trace)):
             nums = list(stated.nums) if nums is None else nums
             target = stated.target if target is None else target
         if target is None:

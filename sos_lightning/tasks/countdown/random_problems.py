@@ -10,7 +10,6 @@ import numpy as np
 from sos_lightning.tasks.countdown.problem import Problem
 from sos_lightning.tasks.countdown.solver import solve
 from sos_lightning.tasks.countdown.source import NUMBERS
-from sos_lightning.tasks.countdown.source import TARGETS as TARGETS
 from sos_lightning.tasks.task import Split
 
 _CANDIDATES = 8192

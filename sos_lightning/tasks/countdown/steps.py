@@ -7,8 +7,6 @@ from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple
 
-from sos_lightning.tasks.countdown.problem import Problem
-
 Numbers = tuple[int, ...]
 OPERATORS = ("+", "-", "*", "/")
 
@@ -71,20 +69,6 @@ def distinct_moves(nums: Numbers) -> list[tuple[Step, Numbers]]:
         for step in steps_between(max(nums[i], nums[j]), min(nums[i], nums[j])):
             moves.setdefault(step, (*untouched, step.result))
     return list(moves.items())
-
-
-def left_by(nums: Numbers, chain: Iterable[Step | str]) -> Numbers | None:
-    """The numbers that `chain` leaves, ascending, or None if one of its steps is illegal."""
-    for step in chain:
-        if isinstance(step, str) or not (step.is_correct() and step.is_available(nums)):
-            return None
-        nums = step.apply(nums)
-    return tuple(sorted(nums))
-
-
-def solves(problem: Problem, chain: Iterable[Step | str]) -> bool:
-    """Whether `chain` is legal, uses each of the problem's numbers once and gives the target."""
-    return left_by(problem.nums, chain) == (problem.target,)
 
 
 def expression(nums: Numbers, chain: Iterable[Step]) -> str:

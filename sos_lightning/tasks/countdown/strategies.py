@@ -29,8 +29,6 @@ from sos_lightning.tasks.countdown.planned_teacher import planned
 from sos_lightning.tasks.countdown.problem import Problem
 from sos_lightning.tasks.countdown.solver import solve
 from sos_lightning.tasks.countdown.steps import Numbers, Step, steps_between
-from sos_lightning.tasks.search import puzzle_of
-from sos_lightning.tasks.search.records import find_teacher
 
 Strategy = Callable[..., Iterable[Event]]
 Heuristic = Callable[[Numbers, int], float]
@@ -181,13 +179,3 @@ STRATEGIES: dict[str, Strategy] = {
 
 # Twenty equal shares: a quarter for each depth-first search, a twentieth for each of the others.
 MIX = (*_DEPTH_FIRST,) * 5 + (*_BREADTH_FIRST,)
-
-
-def check_strategy(name: str) -> None:
-    choose_strategy(name, Random(0))
-
-
-def choose_strategy(name: str, rng: Random) -> tuple[str, Strategy]:
-    """The strategy that a name or an import path stands for. `mix` draws one of the twelve."""
-    name = rng.choice(MIX) if name == "mix" else name
-    return name, find_teacher(puzzle_of({"puzzle": "countdown"}), name)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 
-from sos_lightning.tasks.countdown.dialects import BY_NAME, compact
+from sos_lightning.tasks.countdown.dialects.numbers import WHOLE_BELOW
 
 _PERIODS = (2, 3, 4, 5, 7, 10, 16, 25, 40, 64, 100, 200, 400)
 _PRIMES = [n for n in range(2, 100) if all(n % d for d in range(2, n))]
@@ -17,10 +17,6 @@ _DIVISOR_WEIGHT = 0.8  # Much more, and sums are learned late.
 _LOG_PERIODS = (8, 2, 0.5, 0.125)
 _EXPONENT_PERIODS = (20, 5, 4)
 _PRODUCT_WEIGHT = 0.8
-
-
-def build_tokenizer(dialect: str) -> PreTrainedTokenizerBase:
-    return BY_NAME[dialect].tokenizer()
 
 
 def token_features(tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
@@ -32,8 +28,8 @@ def token_features(tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
     features = np.zeros((len(tokenizer), 2 * len(_PERIODS) + 3), dtype=np.float32)
     for index, number, is_piece in _number_tokens(tokenizer):
         angles = 2 * np.pi * number / np.array(_PERIODS)
-        linear = 2 * number / compact.WHOLE_BELOW - 1
-        logarithmic = 2 * np.log1p(number) / np.log(compact.WHOLE_BELOW) - 1
+        linear = 2 * number / WHOLE_BELOW - 1
+        logarithmic = 2 * np.log1p(number) / np.log(WHOLE_BELOW) - 1
         features[index] = (*np.sin(angles), *np.cos(angles), linear, logarithmic, is_piece)
     return features
 

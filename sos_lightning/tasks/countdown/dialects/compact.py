@@ -23,7 +23,6 @@ from sos_lightning.tasks.countdown.dialects.numbers import (
     spell,
     spell_one,
 )
-from sos_lightning.tasks.countdown.dialects.numbers import WHOLE_BELOW as WHOLE_BELOW
 from sos_lightning.tasks.countdown.events import (
     ROOT,
     Event,

@@ -1,1 +1,0 @@
-"""Import paths of the first release. Each module here imports as `countdown.<its name>`."""
