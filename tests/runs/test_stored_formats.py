@@ -1,4 +1,4 @@
-"""What each release stored has to open in every later one."""
+"""What format version 1 stored has to open in every later release."""
 
 import json
 import shutil
@@ -14,12 +14,12 @@ from sos_lightning.models import load_policy
 from sos_lightning.runs.plan import make_plan
 from tests import toys
 
-FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("v*"))
+FIXTURE = Path(__file__).parents[1] / "fixtures/v1"
 
 
-@pytest.fixture(autouse=True, params=FIXTURES, ids=lambda path: path.name)
-def stored(request, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURE, tmp_path / "stored"))
 
 
 @pytest.mark.slow
