@@ -1,81 +1,86 @@
-"""Open people's files as text, whatever wrote them."""
+"""The text in a file, a pipe or a gzip file."""
 
 import codecs
 import gzip
-import io
-import logging
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any, TextIO
 
-import chardet
+import webencodings
 
 from sos_lightning.errors import UserError, require
-
-log = logging.getLogger(__name__)
-
-MAX_RECORD_CHARACTERS = 200_000_000
-"""The longest table cell."""
-
-_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_WINDOWS = (*(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949, 950)), "gb18030")
+from sos_lightning.files import limits
 
 
-@contextmanager
-def open_binary(path: Path) -> Iterator[IO[bytes]]:
-    """A seekable handle on the contents of a file, a pipe or a gzip file."""
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """With every line end as `\\n`. A byte-order mark outranks `encoding`, by default UTF-8."""
+    name = encoding or "utf-8"
+    unmarked = webencodings.Encoding(name, codecs.lookup(name))
     try:
-        with ExitStack() as stack:
-            handle: Any = stack.enter_context(path.open("rb"))
-            if not handle.seekable():
-                handle = io.BytesIO(handle.read())
-            if peek(handle, 2) == b"\x1f\x8b":
-                handle = stack.enter_context(gzip.GzipFile(fileobj=handle, mode="rb"))
-            yield handle
+        text = webencodings.decode(_read_bytes(path), unmarked, errors="strict")[0]
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start].decode(error.encoding, "ignore")
+        raise UserError(
+            f"{_place(path, _unix_lines(before))}: the byte {error.object[error.start]:#04x} is "
+            f"not {name if error.encoding == 'charmap' else error.encoding} text. Retype that "
+            "character, or save the file as UTF-8. A text task's `encoding` can name another "
+            "for a whole file, such as cp1252"
+        ) from None
+    text = _unix_lines(text)
+    if "\0" in text:
+        where = _place(path, text[: text.index("\0")])
+        raise UserError(f"{where}: a NUL character, which is not text: save the file as UTF-8")
+    return text
+
+
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each line, with its number and its line end."""
+    for number, line in enumerate(re.finditer(r".+\n?|\n", text), 1):
+        # Files joined end to end keep their byte-order marks.
+        yield number, line[0].removeprefix("\ufeff")
+
+
+def is_gzip(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def check_size(path: Path) -> None:
+    """Refuse a file past the limits, in little memory."""
+    limits.require_size(path, path.stat().st_size)
+    for _ in _blocks(path):
+        pass
+
+
+def _read_bytes(path: Path) -> bytes:
+    if path.is_file():  # a pipe can be read only once
+        check_size(path)
+    return b"".join(_blocks(path))
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    held = lines = in_line = 0
+    try:
+        with (gzip.open if is_gzip(path) else open)(path, "rb") as handle:
+            while block := handle.read(2**20):
+                held += len(block)
+                lines += block.count(b"\n")
+                in_line = 0 if b"\n" in block or b"\r" in block else in_line + len(block)
+                limits.require_size(path, held, lines)
+                require(
+                    in_line <= limits.MAX_LINE_BYTES or ".json" in path.suffixes,  # one array
+                    f"{path}, line {lines + 1}: a line of over {limits.MAX_LINE_BYTES:,} bytes",
+                )
+                yield block
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise UserError(f"cannot read {path}: {cause}") from error
 
 
-def peek(handle: IO[Any], size: int) -> Any:
-    """The start of a file, leaving it there."""
-    handle.seek(0)
-    start = handle.read(size)
-    handle.seek(0)
-    return start
+def _unix_lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def as_text(handle: IO[bytes], path: Path, encoding: str | None) -> TextIO:
-    """The text in `handle`, with every line end as `\\n`. No byte is ever replaced or skipped."""
-    content = peek(handle, -1)
-    encoding = None if content.startswith(_MARKS) else encoding
-    found: Any = encoding or chardet.detect(
-        content, max_bytes=len(content) + 1, include_encodings=_UNICODE + _WINDOWS
-    ).get("encoding")
-    require(found, f"{path} is not text: save it as UTF-8, and a workbook's sheet as CSV")
-    try:
-        text = content.decode(found)
-    except UnicodeDecodeError as error:
-        line = 1 + content[: error.start].decode(found, "replace").count("\n")
-        raise UserError(f"{path}, line {line}: not {found} text: save it again as UTF-8") from error
-    if not encoding and found.lower() not in _UNICODE:
-        shown = re.search(r".{0,20}[^\x00-\x7f].{0,40}", text)
-        log.warning(
-            "%s is not UTF-8, and was read as %s. If %r looks wrong, save it again as UTF-8",
-            *(path, found, shown and shown[0].strip()),
-        )
-    require(not text.startswith("```"), f"{path}, line 1: remove the Markdown code fence")
-    return io.TextIOWrapper(handle, found)
-
-
-def numbered_lines(text: TextIO, path: Path) -> Iterator[tuple[int, str]]:
-    """Each line from the start of the file, with its number and its line end."""
-    text.seek(0)
-    for number, line in enumerate(iter(text.readline, ""), 1):
-        require("\0" not in line, f"{path}, line {number}: a NUL character, which is not text")
-        # Files joined end to end keep their byte-order marks.
-        yield number, line.removeprefix("\ufeff")
+def _place(path: Path, before: str) -> str:
+    line = before.count("\n") + 1
+    return f"{path}, line {line}"

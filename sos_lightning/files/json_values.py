@@ -5,25 +5,24 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from sos_lightning.errors import UserError
 
 _NEXT_VALUE = re.compile(r"[^\s,\ufeff]")
 
 
-def json_values(text: TextIO, path: Path) -> Iterator[tuple[str, Any]]:
+def json_values(text: str, path: Path) -> Iterator[tuple[str, Any]]:
     """Each top-level value and its place. An array stands for its items, but for one of numbers."""
-    text.seek(0)
-    content, decoder = text.read(), json.JSONDecoder(object_pairs_hook=_without_repeats)
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     line, start, end = 1, 0, 0
-    while found := _NEXT_VALUE.search(content, end):
-        line += content.count("\n", start, found.start())
+    while found := _NEXT_VALUE.search(text, end):
+        line += text.count("\n", start, found.start())
         where, start = f"{path}, line {line}", found.start()
         try:
-            value, end = decoder.raw_decode(content, start)
+            value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            seen = content[error.pos : error.pos + 20]
+            seen = text[error.pos : error.pos + 20]
             cause = f"{error.msg.removesuffix(' at')} at {seen!r}" if seen else "it is cut off"
             raise UserError(f"{path}, line {error.lineno}: broken JSON: {cause}") from error
         except (ValueError, RecursionError) as error:

@@ -31,24 +31,22 @@ SAVED_AS = {
     "semicolons.csv": table(ROWS, ";"),
     "bars.CSV": table(ROWS, "|", quoting=csv.QUOTE_ALL),
     "tabs.tsv": table(ROWS, "\t"),
-    "tabs.txt": table(ROWS, "\t").encode("utf-16"),
-    "no-extension": CSV,
+    "unicode.tsv": table(ROWS, "\t").encode("utf-16"),
     "hint.csv": "sep=:\n" + table(ROWS, ":"),
     "header.csv": CSV.replace("id,prompt", " ID , Prompt "),
-    "title.csv": "Prompt\n\nExported by,me,today\n" + CSV,
+    "title.csv": "Prompt\n\n" + CSV,
+    "sentence-title.csv": "Prompt, second batch\n\n" + CSV,
+    "details.csv": "# Exported, today\n# By me, alone\n" + CSV,
     "padded-title.csv": "Prompt,\n,\n" + CSV,
     "blanks.csv": CSV.replace("\n", "\n\n,\n  \n"),
     "trailing.csv": CSV.replace("\n", ",\n"),
     "crlf.csv": CSV.replace("\n", "\r\n"),
     "cr.csv": CSV.replace("\n", "\r"),
     "bom.csv": CSV.encode("utf-8-sig"),
-    "unmarked.csv": CSV.encode("utf-16-be"),
-    "wide.csv": CSV.encode("utf-32"),
-    "windows.csv": CSV.encode("cp1252"),
     "packed.csv.gz": gzip.compress(CSV.encode()),
     "lines [1].jsonl": JSON_LINES,
     "lines.json": JSON_LINES.replace("\n", "\r\n\r\n").encode("utf-16"),
-    "lines.txt": JSON_LINES.replace('"prompt"', '"Prompt "'),
+    "no-suffix": JSON_LINES.replace('"prompt"', '"Prompt "'),
     "array.jsonl": json.dumps(ROWS),
     "indented.json": json.dumps(ROWS, indent=4),
     "wrapped.json": json.dumps({"version": 2, "data": ROWS}),
@@ -57,18 +55,33 @@ BROKEN = {
     "empty.csv": ("", "has no rows"),
     "header.csv": ("id,prompt\n", "has no rows"),
     "other.csv": ("id;question\n1;a\n", "line 1: no column is named 'prompt'.*'question'"),
-    "other.txt": ("id\tquestion\n1\ta\n", "line 1: no column is named 'prompt'"),
+    "other.txt": ("id\tquestion\n1\ta\n", "line 1: it starts as a table.*suffix .tsv"),
+    "table.txt": ("My prompts\nid,prompt\n1,a\n", "line 2: it has a table's header.*suffix .csv"),
+    "column.txt": ("Prompt\na\n", "line 1: it has a table's header"),
+    "json.txt": (JSON_LINES, "line 1: it starts as JSON.*suffix .jsonl"),
+    "no-header.csv": ("Name a bird\nList maps, prompt, and sound\na, b, c\n", "line 2: this may"),
+    "no-names.csv": ("1,a\n2,prompt\n3,b\n", "line 2: this may be the header"),
+    "words.csv": ("river\ntree\nprompt\nbird\n", "line 3: this may be the header"),
+    "two-headers.csv": ("prompt\na\nid,prompt\n1,b\n", "line 3: this may be the header"),
+    "windows.csv": (CSV.encode("cp1252"), "line 2: the byte 0xe9 .*UTF-8.*`encoding`"),
+    "stray.txt": ("déjà vu\r\nZoë\r".encode("utf-8-sig") + b"It\x92s", "line 3: the byte 0x92"),
+    "unmarked.csv": ("prompt\na\n".encode("utf-16-le"), "line 1: a NUL.*UTF-8"),
+    "packed.jsonl.zst": (b"(\xb5/\xfd", "unpack it first"),
     "twice.csv": ("prompt,Prompt\na,b\n", "line 1: two columns are named 'prompt'"),
     "long.csv": ('id,prompt\n1,"a\n\nb"\n2,c,d\n', "line 5: the header has 2 cells.* has 3"),
     "short.csv": ("id,prompt\n1,a\n2\n", "line 3: the header has 2 cells"),
     "open.csv": ('id,prompt\n1,a\n2,"b\n3,c\n', "line 3: a quote opens"),
-    "merged.tsv": ('id\tprompt\n1\t"a\n2\tb\n3\tc"\n', "line 2: .*stray quote"),
+    "merged.tsv": ('id\tprompt\n1\t"a\n2\tb\n3\tc"\n', "line 2: .*could be rows"),
+    "merged.csv": ('id,prompt\n1,"a, b\n2,c\n3,5 inches"\n', "line 2: .*could be rows"),
+    "merged-column.csv": ('prompt\na\n"b\nc\nd"\n', "line 3: .*could be rows"),
+    "open.tsv": ('id\tprompt\n1\t"a\n2\tb\n3\t"c" d\n', "line 2: a quote opens"),
+    "open-column.csv": ('prompt\na\n"b', "line 3: a quote opens"),
     "fenced.csv": ("```csv\nprompt\na\n```\n", "line 1: remove the Markdown code fence"),
     "nul.txt": ("one line of text\nand\0 another\n", "line 2: a NUL"),
-    "cut.txt": ("a\nb\nc".encode("utf-16")[:-1], "line 3: not UTF-16"),
-    "book.xlsx": (b"PK\x03\x04\x14\0\x06\0\x08\0\0\0!\0", "a workbook's sheet as CSV"),
+    "cut.txt": ("a\nb\nc".encode("utf-16")[:-1], "line 3: .*not utf-16"),
+    "book.xlsx": (b"PK\x03\x04\x14\0\x06\0\x08\0\0\0!\0", "its sheet as CSV"),
     "cut.csv.gz": (gzip.compress(CSV.encode())[:-9], "ended before"),
-    "cut.parquet": (b"PAR1 and no more", "cut off or is not Parquet"),
+    "cut.parquet": (b"PAR1 and no more", "as Parquet"),
     "cut.json": ('[\n{"prompt": "a"},\n{"prompt": "b"}', "line 3: .*cut off"),
     "syntax.jsonl": ('{"prompt": "a"}\n\n{"prompt": b}\n', "line 3: broken JSON"),
     "gap.jsonl": ('{"prompt": "a"}\n{"id": 2}\n', "line 2: no column"),
@@ -126,11 +139,36 @@ def test_a_table_of_one_column_keeps_its_commas(read):
     assert rows == [{"prompt": "Well, no"}, {"prompt": 'Yes, "sir"'}]
 
 
-def test_a_stray_quote_never_merges_rows_in_silence(read, caplog):
-    rows = read("unquoted.tsv", 'id\tprompt\n1\t"Open\n2\tplain\n3\t"Shut" early\n')
-    assert [row["prompt"] for row in rows] == ['"Open', "plain", '"Shut" early']
-    read("doubtful.csv", 'id,prompt\n1,"Open\n2,shut"\n')
-    assert "doubtful.csv, line 2: a quoted cell runs over lines" in caplog.text
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_row_that_names_a_column_does_not_become_the_header(read, order):
+    lines = [
+        "Name a river",
+        "Name a tree",
+        "List maps, prompt, and sound",
+        "Mix red, tan, and blue",
+    ]
+    rows = read("one.csv", "\n".join(["prompt", *lines[::order], '"id,prompt"']))
+    assert [row["prompt"] for row in rows] == [*lines[::order], "id,prompt"]
+
+
+def test_quotes_inside_unquoted_text_are_kept(read):
+    expected = ['"Emma" is by whom?', "plain", 'A 5" nail']
+    tabs = "id\tprompt\n" + "".join(f"1\t{prompt}\n" for prompt in expected)
+    for name, content in (("a.tsv", tabs), ("a.csv", "\n".join(["prompt", *expected]))):
+        assert [row["prompt"] for row in read(name, content)] == expected
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"prompt"\n"Dear Al\nThanks, Bo"\n',
+        'prompt\n"Dear Al\nThanks, Bo"\n"Two\nlines"\n',
+        'prompt,id\n"Dear Al\nThanks, Bo",1\n',
+        'id,prompt\n1,"Dear Al\nThanks, Bo"\n2,"Two\nlines"\n',
+    ],
+)
+def test_a_cell_spans_lines_where_its_quotes_are_clearly_meant(read, content):
+    assert read("tall.csv", content)[0]["prompt"] == "Dear Al\nThanks, Bo"
 
 
 def test_skipped_titles_and_headers_are_reported(read, caplog):
@@ -143,27 +181,12 @@ def test_skipped_titles_and_headers_are_reported(read, caplog):
     ("encoding", "text"),
     [
         ("cp1252", "Ça commence très bien, “déjà vu” à part… 5 €"),
-        ("cp1251", "Этот фильм начинается в маленьком городе, где никто не спит"),
-        ("cp1250", "Ten film był długi, ale mała część została ze mną na zawsze"),
-        ("cp1253", "Αυτή η ταινία αρχίζει σε μια μικρή πόλη"),
         ("cp932", "この映画は小さな町から始まります。とても静かな物語です。"),
-        ("gbk", "这部电影从一个小镇开始。我们都觉得这个故事很有意思。"),
-        ("cp949", "이 영화는 작은 마을에서 시작됩니다. 아주 조용한 이야기입니다."),
     ],
 )
-def test_a_code_page_is_detected_and_announced(read, caplog, encoding, text):
-    assert read("page.txt", text.encode(encoding)) == [{BARE: text}]
-    assert "page.txt is not UTF-8" in caplog.text
-
-
-def test_a_file_of_mixed_encodings_is_announced_with_what_it_became(read, caplog):
-    rows = read("mixed.txt", "déjà vu\n".encode() + b"caf\xe9\n")
-    assert f"If {rows[0][BARE]!r} looks wrong" in caplog.text
-
-
-def test_a_given_encoding_replaces_the_guess(read):
-    assert read("page.txt", "čas".encode("cp1250"), encoding="cp1250") == [{BARE: "čas"}]
-    assert read("page.txt", "čas".encode("utf-8-sig"), encoding="cp1250") == [{BARE: "čas"}]
+def test_a_given_encoding_is_used_unless_the_file_has_a_mark(read, encoding, text):
+    for saved in (encoding, "utf-8-sig", "utf-16"):
+        assert read("page.txt", text.encode(saved), encoding=encoding) == [{BARE: text}]
 
 
 def test_a_sentence_that_names_a_column_is_no_header(read):
@@ -174,9 +197,12 @@ def test_a_sentence_that_names_a_column_is_no_header(read):
 def test_leading_records_without_the_column_can_be_skipped(read):
     headers = [{"settings": {"seed": 1}}, {"accuracy": [1.0]}]
     assert read("results.json", json.dumps(headers + ROWS), skip_headers=True) == ROWS
-    for rows, item in ((headers, 1), (ROWS + headers, 7)):
+    mistyped = [{"id": "9", "promt": "a"}]
+    for rows, item in ((headers, 1), (ROWS + headers, 7), (headers + mistyped + ROWS, 3)):
         with pytest.raises(UserError, match=f"item {item}: no column is named 'prompt'"):
             read("results.json", json.dumps(rows), skip_headers=True)
+    with pytest.raises(UserError, match="line 1: no column is named 'prompt'"):
+        read("lines.jsonl", '{"promt": "a"}\n{"prompt": "b"}', skip_headers=True)
 
 
 values = st.recursive(st.none() | st.integers() | st.floats(-1e9, 1e9) | st.text(), st.lists)
@@ -199,7 +225,8 @@ def test_json_round_trips(read, prompts, indent):
     st.sampled_from(["\n", "\r\n"]),
 )
 def test_tables_round_trip(read, rows, separator, encoding, line_end):
-    assert read("any.csv", table(rows, separator).replace("\n", line_end).encode(encoding)) == rows
+    text = table(rows, separator).replace(f"prompt{separator}", f'"prompt"{separator}')
+    assert read("any.csv", text.replace("\n", line_end).encode(encoding)) == rows
 
 
 @pytest.mark.parametrize("name", ["clean.csv", "lines [1].jsonl", "indented.json"])

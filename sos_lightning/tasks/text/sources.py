@@ -10,8 +10,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sos_lightning.errors import UserError, require
+from sos_lightning.files import limits
 from sos_lightning.files.columns import column_names, missing_column
-from sos_lightning.files.records import TEXT_SUFFIXES, Record, read_records
+from sos_lightning.files.records import (
+    REFUSED,
+    SUFFIXES,
+    Record,
+    check_size,
+    read_records,
+    suffix_of,
+)
 from sos_lightning.tasks.task import Split
 
 if TYPE_CHECKING:
@@ -30,9 +38,12 @@ _SPLITS: dict[str, Split] = {
 }
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _ABOUT_THE_DATA = re.compile(
-    r"(readme|licen[cs]e|copying|notice|citation|changelog|requirements|dataset_infos?)\b", re.I
+    r"(readme|licen[cs]e|copying|notice|citation|changelog|requirements)\b.*(?<=\.txt)"
+    r"|dataset_infos?\.json",
+    re.I,
 )
-_FILE_ENDINGS = (*TEXT_SUFFIXES, ".parquet", ".gz")
+_SHARD = re.compile(r"data/[\w.]+-\d{5}-of-\d{5}[^/]*")
+_FILE_ENDINGS = (*SUFFIXES, *REFUSED, ".gz")
 
 
 def open_source(
@@ -82,28 +93,51 @@ def open_source(
 
 
 def _files_by_split(folder: Path, chosen: Mapping[Split, str]) -> dict[Split, list[Path]]:
-    """A folder's text files go through our reader, as `datasets` turns `007` into 7."""
-    if _was_saved_by_datasets(folder):
+    """Empty for a folder that `datasets` reads. It gets no other, as it turns `007` into 7."""
+    found = [] if _was_saved_by_datasets(folder) else _data_files(folder)
+    if not found or _has_the_hubs_layout(folder, found):
         return {}
-    found = [
-        path.relative_to(folder)
-        for path in sorted(folder.rglob("*"))
-        if path.name.lower().endswith(_FILE_ENDINGS) and path.is_file()
-        if not _ABOUT_THE_DATA.match(path.name)
-    ]
-    found = [path for path in found if not any(part.startswith(".") for part in path.parts)]
-    named: dict[Split, list[Path]] = {}
-    for path in found:
-        if split := _split_of(path, chosen):
-            named.setdefault(split, []).append(folder / path)
-    files = named or {"train": [folder / path for path in found]}
-    if all(path.suffix == ".parquet" for path in chain(*files.values())):
-        return {}  # the Hub's own layout, whose data set card may define the splits
+    splits = {path: _split_of(path, chosen) for path in found}
+    if not chosen and not any(splits.values()):
+        return {"train": [folder / path for path in found]}
     for split, name in chosen.items():
-        require(split in named, f"no file in {folder} has {name!r} in its path")
-    for path in sorted({folder / path for path in found} - set(chain(*files.values()))):
-        log.warning("%s: not read, as its name gives it none of the splits in use", path)
+        require(split in splits.values(), f"no file in {folder} has {name!r} in its path")
+    files: dict[Split, list[Path]] = {}
+    for path, own in splits.items():
+        if own:
+            files.setdefault(own, []).append(folder / path)
+        else:
+            require(
+                "train" in chosen or _usual_split(path),
+                f"{folder}: {next(filter(splits.get, splits))} has a split's name in its path, and "
+                f"{path} has none. Move each file into a subfolder train, validation or test, or "
+                "name the files to read in the task's splits",
+            )
     return files
+
+
+def _data_files(folder: Path) -> list[Path]:
+    """A workbook or an archive counts, to be refused, unless what it holds lies beside it."""
+    paths = [path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file()]
+    paths = [
+        path
+        for path in paths
+        if not any(part.startswith(".") for part in path.parts)
+        if not _ABOUT_THE_DATA.fullmatch(path.name)
+    ]
+    read = [path for path in paths if suffix_of(path) in SUFFIXES]
+    stems = {_stem(part) for path in read for part in path.parts}
+    return read + [p for p in paths if suffix_of(p) in REFUSED and _stem(p.name) not in stems]
+
+
+def _has_the_hubs_layout(folder: Path, files: list[Path]) -> bool:
+    """Parquet files whose splits a data set card states, or the names of their shards."""
+    card = folder / "README.md"
+    stated = card.is_file() and re.search(rb"(?m)^configs:", card.read_bytes())
+    return all(
+        path.suffix == ".parquet" and (stated or _SHARD.fullmatch(path.as_posix()))
+        for path in files
+    )
 
 
 def _split_of(path: Path, chosen: Mapping[Split, str]) -> Split | None:
@@ -111,9 +145,26 @@ def _split_of(path: Path, chosen: Mapping[Split, str]) -> Split | None:
     for split, name in chosen.items():
         if re.search(rf"(?<![a-z]){re.escape(name.lower())}(?![a-z])", text):
             return split
-    words = reversed(re.findall(r"[a-z]+", text))
-    usual = next((_SPLITS[word] for word in words if word in _SPLITS), None)
+    usual = _usual_split(path)
     return None if usual in chosen else usual
+
+
+def _usual_split(path: Path) -> Split | None:
+    """A subfolder or a file that is named just `train` outranks a word in a longer name."""
+    words = re.findall(r"[a-z]+", path.as_posix().lower())
+    for names in (map(_stem, path.parts), words):
+        if splits := sorted({_SPLITS[name] for name in names if name in _SPLITS}):
+            require(
+                len(splits) == 1,
+                f"{path} may be the {' or the '.join(splits)} split: rename it, or name the "
+                "files to read in the task's splits",
+            )
+            return splits[0]
+    return None
+
+
+def _stem(name: str) -> str:
+    return name.lower().partition(".")[0]
 
 
 def _was_saved_by_datasets(folder: Path) -> bool:
@@ -128,6 +179,10 @@ def _load(source: str, subset: str | None) -> dict[str, Dataset]:
             require(subset is None, "it has no subsets")
             loaded = datasets.load_from_disk(source)
         else:
+            if Path(source).is_dir():
+                files = datasets.load_dataset_builder(source, subset).config.data_files
+                for file in chain(*files.values()):
+                    check_size(Path(file))
             loaded = datasets.load_dataset(source, subset)
     except Exception as error:  # the Hub client and the builders share no base class
         kind = "the folder" if Path(source).is_dir() else "the Hub data set (no such file exists)"
@@ -142,6 +197,8 @@ def _records(
     key = next((key for key in keys if key in names), None)
     if key is None:
         raise missing_column(where, keys, names)
+    most = limits.MAX_BYTES
+    require(dataset.data.nbytes <= most, f"{where} holds over {most:,} bytes: use a part of it")
     blank = 0
     for number, row in enumerate(dataset.with_format(None), 1):
         values = dict(zip(names, row.values(), strict=True))
@@ -149,6 +206,6 @@ def _records(
         if values[key] is None or not str(values[key]).strip():
             blank += 1
         else:
-            yield Record(f"{where}, row {number}", values)
+            yield Record(f"{where}, row {number}", values, columnar=True)
     if blank:
         log.warning("%s: skipped %d rows with no %s", where, blank, key)
