@@ -10,18 +10,18 @@ from hypothesis import strategies as st
 
 from sos_lightning.tasks.countdown import Problem, dialects, verify
 from sos_lightning.tasks.countdown.dialects import BY_NAME
-from sos_lightning.tasks.countdown.events import Generate, Move, State
-from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
-from sos_lightning.tasks.countdown.strategies import PAPER_STRATEGIES, STRATEGIES
-from sos_lightning.tasks.countdown.task import CountdownTask
-from sos_lightning.tasks.countdown.tokenizer import (
+from sos_lightning.tasks.countdown.dialects.features import (
     divisor_features,
     product_features,
     token_features,
 )
+from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
+from sos_lightning.tasks.countdown.strategies import PAPER_STRATEGIES, STRATEGIES
+from sos_lightning.tasks.countdown.task import CountdownTask
 from sos_lightning.tasks.search.dataset import training_records
 from sos_lightning.tasks.search.dataset_settings import Settings
-from sos_lightning.tasks.search.dialect import END_OF_TEXT
+from sos_lightning.tasks.search.events import Generate, Select, Visit
+from sos_lightning.tasks.search.tokenizer import END_OF_TEXT
 from tests.countdown.traces import record
 
 tokenizer_of = cache(lambda dialect: BY_NAME[dialect].tokenizer())
@@ -39,12 +39,12 @@ def test_a_teachers_trace_converts_between_the_dialects_to_the_byte(problem, str
     assert dialects.convert(texts["paper"], problem, "compact") == texts["compact"]
 
     # The order of a state that is never visited is not recorded, if its parent repeats a number.
-    visited = {event.node for event in events if isinstance(event, Move)}
+    visited = {event.node for event in events if isinstance(event, Select)}
     restored = dialects.convert(texts["compact"], problem, "paper").split("\n")
     expected = texts["paper"].split("\n")
     for line, event in enumerate(events):
-        if isinstance(event, State):
-            repeats = len(set(event.nums)) < len(event.nums)
+        if isinstance(event, Visit):
+            repeats = len(set(event.state)) < len(event.state)
         elif isinstance(event, Generate) and repeats and event.node not in visited:
             for lines in (restored, expected):
                 lines[line - 1 : line + 1] = map(sorted, lines[line - 1 : line + 1])

@@ -1,4 +1,4 @@
-"""The planned teacher, and the plans that it follows."""
+"""The ordered teacher with its wide plans."""
 
 from collections import Counter
 from itertools import combinations, product
@@ -10,12 +10,12 @@ import pytest
 import yaml
 
 from sos_lightning.errors import UserError
-from sos_lightning.tasks.countdown import Problem, verify, wide_plan
+from sos_lightning.tasks.countdown import Problem, plan_fitting, verify
 from sos_lightning.tasks.countdown.plan_fitting import greedy_plan
-from sos_lightning.tasks.countdown.planned_teacher import KINDS, attempt
+from sos_lightning.tasks.countdown.plans import KINDS, attempt
+from sos_lightning.tasks.countdown.problem import TARGETS
 from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
 from sos_lightning.tasks.countdown.random_problems import draw_problems
-from sos_lightning.tasks.countdown.source import TARGETS
 from sos_lightning.tasks.countdown.steps import distinct_moves
 from sos_lightning.tasks.search.records import Recorder
 
@@ -33,27 +33,29 @@ def verdicts(numbers, count, largest=99, targets=TARGETS):
 
 @pytest.mark.parametrize("nums", [(3, 12, 50, 99), (1, 4, 4, 8), (6, 0, 6, 6), (7, 9, 7, 9)])
 def test_the_choices_reach_each_state_that_a_legal_step_does_and_no_other(nums):
-    attempts = [attempt(nums, 24, choice) for choice in choices(4)]
+    attempts = [attempt(nums, 24, choice, wide=True) for choice in choices(4)]
     reached = {tuple(sorted(state)) for taken, state in attempts if taken}
     assert reached == {tuple(sorted(state)) for _, state in distinct_moves(nums)}
 
 
 def test_equal_numbers_give_each_step_once():
-    taken = [choice for choice in choices(4) if attempt((7, 9, 7, 9), 24, choice)[0]]
+    taken = [choice for choice in choices(4) if attempt((7, 9, 7, 9), 24, choice, wide=True)[0]]
     assert {choice[:2] for choice in taken} == {(0, 1), (0, 2), (1, 3)}
 
 
 @pytest.mark.parametrize(("target", "taken"), [(34, False), (35, True), (45, True), (47, False)])
 def test_a_large_result_beside_one_number_is_taken_if_their_ratio_is_near_the_target(target, taken):
-    assert attempt((20, 40, 20), target, (0, 1, 5)) == (taken, (20, 800))
+    assert attempt((20, 40, 20), target, (0, 1, 5), wide=True) == (taken, (20, 800))
 
 
 def test_the_fit_sees_the_same_steps_as_the_teacher_takes():
     rng = np.random.default_rng(0)
     nums, targets = rng.integers(0, 40, (3, 200)) ** 2 // 7, rng.integers(10, 101, 200)
     for choice in choices(3):
-        taken, state = attempt(list(nums), targets, choice)
-        singly = [attempt(*row, choice) for row in zip(nums.T.tolist(), targets, strict=True)]
+        taken, state = attempt(list(nums), targets, choice, wide=True)
+        singly = [
+            attempt(*row, choice, wide=True) for row in zip(nums.T.tolist(), targets, strict=True)
+        ]
         assert singly == list(zip(taken, zip(*state, strict=True), strict=True))
 
 
@@ -67,7 +69,7 @@ def test_a_plan_takes_the_best_path_first_and_counts_a_shared_step_once():
 
 @pytest.mark.parametrize("small", [False, True])
 def test_neither_a_plan_nor_the_recipes_training_data_sees_a_held_out_target(small):
-    problems = wide_plan.training_problems(4, small)
+    problems = plan_fitting.training_problems(4, True, small)
     stages = yaml.safe_load(Path("configs/recipes/countdown5.yaml").read_text())["stages"]
     unseen = {24, *stages["four_problems"]["held-out-targets"]}
     unseen |= set(stages["five_problems"]["held-out-targets"])
@@ -89,9 +91,9 @@ def test_it_solves_most_problems_within_62_steps_with_no_slip(numbers, largest, 
 
 @pytest.mark.slow
 def test_it_searches_five_numbers(monkeypatch):
-    monkeypatch.setattr(wide_plan, "FITTED_ON", 4000)
-    plan = wide_plan.wide_plan.__wrapped__(5)
-    monkeypatch.setattr(wide_plan, "wide_plan", lambda *_: plan)
+    monkeypatch.setattr(plan_fitting, "RANDOM", 4000)
+    plan = plan_fitting.fitted_plan.__wrapped__(5, True, False)
+    monkeypatch.setattr(plan_fitting, "fitted_plan", lambda *_: plan)
     judged = verdicts(5, 40)
     assert sum(verdict.solved for verdict in judged) > 20
     assert not any(any(verdict.errors.values()) for verdict in judged)
@@ -116,7 +118,7 @@ def test_six_numbers_are_refused():
 @pytest.mark.parametrize(
     ("teacher", "options"),
     [
-        ("planned", "budget near late"),
+        ("planned", "budget near late wide"),
         ("blind-pruned", "budget leave below near"),
         ("blind", "budget leave"),
         ("astar", "budget drop"),

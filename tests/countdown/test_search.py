@@ -13,17 +13,16 @@ from hypothesis import strategies as st
 from sos_lightning.errors import UserError
 from sos_lightning.tasks.countdown import Problem, check_problem, solve, verify
 from sos_lightning.tasks.countdown.dialects import BY_NAME
-from sos_lightning.tasks.countdown.events import State
+from sos_lightning.tasks.countdown.problem import TARGETS
 from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
 from sos_lightning.tasks.countdown.random_problems import draw_problems
-from sos_lightning.tasks.countdown.source import TARGETS
-from sos_lightning.tasks.countdown.steps import Step
 from sos_lightning.tasks.countdown.strategies import (
     PAPER_STRATEGIES,
     STRATEGIES,
     follow,
 )
 from sos_lightning.tasks.search import records
+from sos_lightning.tasks.search.events import Explore, Visit
 from sos_lightning.tasks.search.verifier import play_out
 from tests.countdown.traces import record
 
@@ -175,10 +174,10 @@ def test_optimal_paths_match_the_papers_where_no_number_repeats(shared):
     compared = 0
     for problem, row in reference(shared, "paper-dataset.json"):
         events = BY_NAME.read(problem, row["optimal_path"])
-        chain = [e.step for e in events if isinstance(getattr(e, "step", None), Step)][::2]
+        chain = [event.move for event in events if isinstance(event, Explore)]
         assert list(map(str, chain)) == row["solution"]
         ours = list(follow(problem, chain))
-        if all(len(set(e.nums)) == len(e.nums) for e in ours if hasattr(e, "nums")):
+        if all(len(set(e.state)) == len(e.state) for e in ours):
             assert BY_NAME["paper"].write(problem, ours) == row["optimal_path"]
             compared += 1
     assert compared >= 9
@@ -211,10 +210,10 @@ def test_wide_beams_part_from_the_papers_program_only_at_a_tie(shared):
             ours = list(search(problem, ReplayedShuffle(trace)))
             identical += BY_NAME["paper"].write(problem, ours) == trace
             visits = [
-                [event for event in events if isinstance(event, State)]
+                [event for event in events if isinstance(event, Visit)]
                 for events in (ours, BY_NAME.read(problem, trace))
             ]
             if parting := next(((a, b) for a, b in zip(*visits, strict=False) if a != b), None):
                 heuristic = search.keywords["heuristic"]
-                assert len({heuristic(state.nums, problem.target) for state in parting}) == 1
+                assert len({heuristic(visit.state, problem.target) for visit in parting}) == 1
     assert identical > 15

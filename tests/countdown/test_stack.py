@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from sos_lightning.tasks.countdown import CountdownTask, Problem, verify
+from sos_lightning.tasks.countdown.problem import TARGETS
 from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
 from sos_lightning.tasks.countdown.random_problems import draw_problems
-from sos_lightning.tasks.countdown.source import TARGETS
 from sos_lightning.tasks.search.records import Recorder
 
 PROBLEM = Problem((42, 61, 66), 47)

@@ -7,7 +7,7 @@ import pytest
 from sos_lightning.errors import UserError
 from sos_lightning.tasks.countdown import CountdownTask, Problem
 from sos_lightning.tasks.countdown.dialects import BY_NAME
-from sos_lightning.tasks.search.dialect import END_OF_TEXT
+from sos_lightning.tasks.search.tokenizer import END_OF_TEXT
 from tests.countdown.traces import record
 
 ROW = {"nums": [3, 4, 5], "target": 17}

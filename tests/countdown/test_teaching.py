@@ -45,12 +45,8 @@ def test_the_ordered_teacher_ignores_the_order_of_the_numbers():
 
 
 def test_the_order_is_fitted_on_training_problems_only(monkeypatch):
-    seen = []
-    monkeypatch.setattr(plan_fitting, "FITTED_ON", 500)
-    monkeypatch.setattr(
-        plan_fitting, "draw_problems", lambda *a: seen.extend(draw_problems(*a)) or seen
-    )
-    assert plan_fitting.fitted_plan.__wrapped__(4)
+    monkeypatch.setattr(plan_fitting, "SOLVABLE", 500)
+    seen = plan_fitting.training_problems(4, wide=False, small=False)
     assert {problem.split for problem in seen} == {"train"}
     assert not {problem.target for problem in seen} & set(HELD_OUT_TARGETS)
 

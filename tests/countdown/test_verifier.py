@@ -14,7 +14,7 @@ from sos_lightning.tasks.countdown.dialects import BY_NAME, compact
 from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
 from sos_lightning.tasks.countdown.steps import Step
 from sos_lightning.tasks.countdown.strategies import follow
-from sos_lightning.tasks.search.dialect import END_OF_TEXT
+from sos_lightning.tasks.search.tokenizer import END_OF_TEXT
 from sos_lightning.tasks.search.tree import build_tree, show_tree
 from tests.countdown.traces import record
 

@@ -5,7 +5,7 @@ from sos_lightning.tasks.countdown.puzzle import Countdown, verify
 from sos_lightning.tasks.countdown.solver import solve
 from sos_lightning.tasks.countdown.strategies import breadth_first, depth_first
 from sos_lightning.tasks.countdown.task import CountdownTask
-from sos_lightning.tasks.search import Verdict
+from sos_lightning.tasks.search import Verdict, events
 
 __all__ = [
     "Countdown",
@@ -15,6 +15,7 @@ __all__ = [
     "breadth_first",
     "check_problem",
     "depth_first",
+    "events",
     "solve",
     "verify",
 ]

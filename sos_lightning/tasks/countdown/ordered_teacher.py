@@ -1,87 +1,82 @@
 """A teacher that a small model can imitate: sort the numbers, and try moves in one fixed order.
 
-The paper's teachers rank every child in their heads. This one only has to know where it is in its
-order, which is fitted on training problems so that the moves that solve the most come first.
+The paper's teachers rank every child in their heads. This one decides only where it is in its plan,
+whether a step is legal, and whether one more step would end about at the target. A small model did
+not learn to look further ahead.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from random import Random
-from typing import TYPE_CHECKING
 
-from sos_lightning.errors import require
-from sos_lightning.tasks.countdown.events import (
-    ROOT,
-    Event,
-    Explore,
-    Generate,
-    GiveUp,
-    Move,
-    Outcome,
-    State,
-    is_goal,
-)
+from sos_lightning.errors import require, require_chance, require_whole
+from sos_lightning.tasks.countdown.plans import NEAR_FACTOR, SMALL, Choice, Plan, attempt
 from sos_lightning.tasks.countdown.problem import Problem
-from sos_lightning.tasks.countdown.steps import steps_between
-
-if TYPE_CHECKING:
-    from sos_lightning.tasks.countdown.plan_fitting import Plan
-
-MOST_NUMBERS = 4
-# A last step is written only if a rough estimate says that one could reach the target.
-NEAR = 6  # for a sum or a difference
-NEAR_FACTOR = 1.15  # for a product or a quotient
+from sos_lightning.tasks.countdown.steps import Numbers, Step, steps_between
+from sos_lightning.tasks.search import Puzzle
+from sos_lightning.tasks.search.events import ROOT, Event, Select, Visit
+from sos_lightning.tasks.search.teachers import Node, narrate
 
 
-def ordered(problem: Problem, rng: Random) -> Iterator[Event]:
-    """Depth first along the plan, skipping inexact divisions and large results."""
-    from sos_lightning.tasks.countdown.plan_fitting import TOO_LARGE, fitted_plan  # it needs numpy
+def ordered(
+    problem: Problem,
+    rng: Random,
+    *,
+    puzzle: Puzzle,
+    budget: int | None = None,
+    near: int = 6,
+    late: float = 0.0,
+    wide: bool = False,
+) -> Iterator[Event]:
+    """Depth first along a fitted plan, with a last step only where it ends `near` the target.
 
-    target, count = problem.target, len(problem.nums)
-    require(count <= MOST_NUMBERS, f"the ordered teacher takes at most {MOST_NUMBERS} numbers")
-    standing_at = None
+    With the chance `late` it starts at a random one of the plan's first moves. Few searches would
+    otherwise get to the end of the plan, and a pupil would seldom see it. A `wide` plan takes large
+    results too, and serves five numbers.
+    """
+    from sos_lightning.tasks.countdown.plan_fitting import fitted_plan  # it needs numpy
 
-    def go_to(node: str, state: State) -> Iterator[Event]:
-        nonlocal standing_at
-        if standing_at != node:
-            standing_at = node
-            yield from (Move(node), state)
+    nums, target, most = tuple(sorted(problem.nums)), problem.target, 5 if wide else 4
+    require(len(nums) <= most, f"this teacher takes at most {most} numbers, not {len(nums)}")
+    require(type(wide) is bool, f"wide must be true or false, not {wide!r}")
+    require_chance("late", late)
+    require_whole("near", near, 0)
 
-    def visit(node: str, state: State, plan: Plan) -> Iterator[Event]:
-        nums = state.nums
-        if len(nums) == 2:
-            yield from go_to(node, state)  # With both numbers in view, the estimate is easy.
-            if _looks_near(min(nums), max(nums), target):
-                step = min(steps_between(*nums), key=lambda step: abs(step.result - target))
-                yield Explore(step, (step.result,))
-                yield Outcome(step.result, target, step.result == target)
-            return
-        children = 0
-        for (i, j, operator), further in plan.items():
-            steps = steps_between(nums[i], nums[j])
-            if operator == len(steps) or (step := steps[operator]).result >= TOO_LARGE:
-                continue
-            child, children = f"{node},{children}", children + 1
-            rest = (*nums[:i], *nums[i + 1 : j], *nums[j + 1 :], step.result)
-            yield from go_to(node, state)
-            yield Explore(step, rest)
-            yield Generate(child, target, rest, step)
-            yield from visit(child, State(target, rest, (*state.path, step)), further)
+    def steps(a: int, b: int) -> tuple[Step, ...]:
+        return steps_between(b, a) if wide and a < b else steps_between(a, b)
 
-    yield State(target, problem.nums, ())
-    for event in visit(ROOT, State(target, tuple(sorted(problem.nums)), ()), fitted_plan(count)):
-        yield event
-        if is_goal(event):
-            return
-    yield GiveUp()
+    def descend(node: Node, plan: Iterable[tuple[Choice, Plan]]) -> Iterator[Node]:
+        if len(node.state) == 2:
+            step = min(steps(*node.state), key=lambda step: abs(step.result - target))
+            if abs(step.result - target) <= near if wide else _looks_near(node.state, target, near):
+                yield Node((step.result,), node, step)
+        for choice, further in plan:
+            taken, state = attempt(node.state, target, choice, wide)
+            if taken:
+                i, j, kind = choice
+                yield (child := Node(state, node, steps(node.state[i], node.state[j])[kind % 4]))
+                yield from descend(child, further.items())
+
+    def enters(state: Numbers) -> bool:
+        return wide or len(state) == 2  # With both numbers in view, the estimate is easy.
+
+    plan = list(fitted_plan(len(nums), wide, wide and len(nums) == 4 and nums[-1] <= SMALL).items())
+    first = rng.randrange(len(plan)) if plan and rng.random() < late else 0
+    yield Visit(problem.nums, ())
+    if not wide:
+        yield Select(ROOT)
+    searched = descend(Node(nums), plan[first:])
+    yield from narrate(puzzle, Problem(nums, target), searched, budget, enters)
 
 
-def _looks_near(smaller: int, larger: int, target: int) -> bool:
+def _looks_near(nums: Numbers, target: int, near: int) -> bool:
+    """A rough estimate: a sum or a difference within `near`, or a product or a ratio about so."""
+    smaller, larger = sorted(nums)
     sums, products = (
         (larger + smaller, larger - smaller),
         (larger * smaller, larger / (smaller or 1)),
     )
-    return any(abs(value - target) <= NEAR for value in sums) or any(
+    return any(abs(value - target) <= near for value in sums) or any(
         target / NEAR_FACTOR <= value <= target * NEAR_FACTOR for value in products
     )

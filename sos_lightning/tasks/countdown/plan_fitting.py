@@ -1,43 +1,56 @@
-"""Fit a fixed order of moves to training problems, and so the ordered teacher's plan."""
+"""Fit the ordered teacher's plan on training problems, so that the best moves come first."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
-from sos_lightning.tasks.countdown.problem import HELD_OUT_TARGETS
+from sos_lightning.tasks.countdown.plans import KINDS, SMALL, Choice, Plan, attempt
+from sos_lightning.tasks.countdown.problem import HELD_OUT_TARGETS, NUMBERS, TARGETS, Problem
 from sos_lightning.tasks.countdown.random_problems import draw_problems, reachable
-from sos_lightning.tasks.countdown.source import TARGETS
 
-Choice = tuple[int, int, int]
-"""Two positions in a state, and an index into `steps_between` them."""
 Path = tuple[Choice, ...]
-Plan = dict[Choice, "Plan"]
-"""The choices to try from a state, in order, each with the plan for the state that it leads to."""
 
-TOO_LARGE = 200  # Such results seldom help, and take several tokens to write.
-FITTED_ON = 20_000  # problems
-LEAST_GAIN = 0.001  # A path must solve this share of the problems for each step that it costs.
+SOLVABLE = 20_000  # problems, for a narrow plan
+RANDOM = 100_000  # problems, solvable or not, for a wide one
+
+# For wide plans.
+UNSEEN_TARGETS = (*HELD_OUT_TARGETS, 43, 48, 51, 68, 73, 80, 92, 95, 98, 24)
+"""Those of the public four-number test set, of the five-number one, and the Game of 24's."""
+SMALL_TARGETS = range(10, 40)  # for the plan for small numbers
+RULE_COST = 0.1  # in steps: a choice that is seldom taken still has to be learned
+TOO_RARE = 20  # problems
 
 
 @cache
-def fitted_plan(numbers: int) -> Plan:
-    """The ordered teacher's, down to two numbers."""
+def fitted_plan(numbers: int, wide: bool, small: bool) -> Plan:
+    """Down to two numbers. A wide plan may be `small`: for numbers up to `SMALL`."""
     if numbers == 2:
         return {}
-    targets = [target for target in TARGETS if target not in HELD_OUT_TARGETS]
-    problems = draw_problems(np.random.default_rng(0), numbers, FITTED_ON, targets, "train")
-    columns = list(np.sort([problem.nums for problem in problems]).T)
-    wanted = np.array([problem.target for problem in problems])
+    problems = training_problems(numbers, wide, small)
+    columns = np.sort(np.array([problem.nums for problem in problems], dtype=np.int32)).T
+    targets = np.array([problem.target for problem in problems], dtype=np.int32)
     costs, wins = {}, {}
-    for path, allowed, nums in _paths(columns, np.ones(len(problems), dtype=bool)):
-        costs[path] = allowed.mean()
+    for path, rows, nums in _paths(list(columns), targets, np.arange(len(problems)), wide):
+        costs[path] = len(rows) / len(problems) + RULE_COST * wide
         if len(nums) == 2:
-            wins[path] = np.flatnonzero(allowed & reachable(nums, wanted))
-    return greedy_plan(costs, wins, len(problems), LEAST_GAIN)
+            wins[path] = rows[reachable(list(nums), targets[rows])]
+    # Chosen for the most solutions within 62 steps on four numbers, and within 200 on five.
+    least_gain = 0.001 if not wide else 0.0005 if small else 0.0003 if numbers == 5 else 0.0001
+    return greedy_plan(costs, wins, len(problems), least_gain)
+
+
+def training_problems(numbers: int, wide: bool, small: bool) -> list[Problem]:
+    rng, unseen = np.random.default_rng(0), UNSEEN_TARGETS if wide else HELD_OUT_TARGETS
+    targets = [target for target in (SMALL_TARGETS if small else TARGETS) if target not in unseen]
+    if not wide:
+        return draw_problems(rng, numbers, SOLVABLE, targets, "train")
+    nums = rng.integers(1, (SMALL if small else NUMBERS[-1]) + 1, (RANDOM, numbers))
+    problems = map(Problem, map(tuple, nums.tolist()), rng.choice(targets, RANDOM).tolist())
+    return [problem for problem in problems if problem.split == "train"]
 
 
 def greedy_plan(
@@ -48,6 +61,7 @@ def greedy_plan(
     Args:
         costs: For each path, the share of the problems on which its last step is written.
         wins: For each whole path, the indices of the problems that it solves.
+        least_gain: The share of the problems that a path must solve for each step that it costs.
     """
     plan: Plan = {}
     paths, places = list(wins), {path: place for place, path in enumerate(costs)}
@@ -69,23 +83,16 @@ def greedy_plan(
         problem, solver = problem[unsolved], solver[unsolved]
 
 
-def _results(a: np.ndarray, b: np.ndarray) -> list[tuple[np.ndarray, np.ndarray | bool]]:
-    """`steps_between` for many problems at once: each result, and where it is legal."""
-    larger, smaller = np.maximum(a, b), np.minimum(a, b)
-    quotient, remainder = np.divmod(larger, np.maximum(smaller, 1))
-    exact = (remainder == 0) & (smaller > 0)
-    return [(a + b, True), (a * b, True), (larger - smaller, True), (quotient, exact)]
-
-
 def _paths(
-    nums: list[np.ndarray], allowed: np.ndarray, path: Path = ()
-) -> Iterator[tuple[Path, np.ndarray, list[np.ndarray]]]:
-    """Every path down to two numbers, the problems that allow it, and those numbers."""
-    yield path, allowed, nums
+    nums: Sequence[np.ndarray], targets: np.ndarray, rows: np.ndarray, wide: bool, path: Path = ()
+) -> Iterator[tuple[Path, np.ndarray, Sequence[np.ndarray]]]:
+    """Every path down to two numbers, the problems on which it is taken, and their numbers."""
+    yield path, rows, nums
     if len(nums) == 2:
         return
-    for i, j in combinations(range(len(nums)), 2):
-        for operator, (result, legal) in enumerate(_results(nums[i], nums[j])):
-            rest = [*nums[:i], *nums[i + 1 : j], *nums[j + 1 :], result]
-            taken = allowed & legal & (result < TOO_LARGE)
-            yield from _paths(rest, taken, (*path, (i, j, operator)))
+    wanted, kinds = targets[rows], range(KINDS if wide else KINDS // 2)
+    for (i, j), kind in product(combinations(range(len(nums)), 2), kinds):
+        taken, state = attempt(nums, wanted, (i, j, kind), wide)
+        if np.count_nonzero(taken) >= (TOO_RARE if wide else 1):
+            further = [column[taken] for column in state]
+            yield from _paths(further, targets, rows[taken], wide, (*path, (i, j, kind)))

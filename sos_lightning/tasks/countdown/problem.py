@@ -16,6 +16,10 @@ MIN_NUMBERS = 2
 MAX_NUMBERS = 6
 MAX_VALUE = 1_000_000
 
+TARGETS = range(10, 101)
+NUMBERS = range(1, 100)
+"""What the paper draws from."""
+
 BUDGET = 62
 """The explored steps that the paper's 4,096-token context holds."""
 

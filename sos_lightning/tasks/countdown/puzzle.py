@@ -14,10 +14,18 @@ from sos_lightning.errors import require
 from sos_lightning.tasks import Row, Rows, Split, search
 from sos_lightning.tasks.countdown import coverage, problem_files
 from sos_lightning.tasks.countdown.dialects import BY_NAME, paper
-from sos_lightning.tasks.countdown.problem import BUDGET, MAX_NUMBERS, Problem, check_problem
+from sos_lightning.tasks.countdown.dialects.base import stated_target
+from sos_lightning.tasks.countdown.problem import (
+    BUDGET,
+    MAX_NUMBERS,
+    NUMBERS,
+    TARGETS,
+    Problem,
+    check_problem,
+)
 from sos_lightning.tasks.countdown.published import passes_published_check
 from sos_lightning.tasks.countdown.solver import solve
-from sos_lightning.tasks.countdown.source import NUMBERS, TARGETS, CountdownSource
+from sos_lightning.tasks.countdown.source import CountdownSource
 from sos_lightning.tasks.countdown.steps import Numbers, Step, expression, steps_between
 from sos_lightning.tasks.countdown.strategies import MIX, PAPER_STRATEGIES, STRATEGIES
 from sos_lightning.tasks.search.coverage import Ranges, span
@@ -75,13 +83,8 @@ class Countdown(search.Puzzle):
             return None
         return move.apply(state)
 
-    def slip(self, problem: Problem, state: Numbers, move: Step | str) -> str:
-        if isinstance(move, str):
-            return "formatting"
+    def slip(self, problem: Problem, state: Numbers, move: Step) -> str:
         return "other" if move.is_correct() else "arithmetic"
-
-    def misstates(self, problem: Problem, event: search.events.Event) -> bool:
-        return getattr(event, "target", problem.target) != problem.target
 
     def solve(self, problem: Problem) -> tuple[Step, ...] | None:
         return solve(problem)
@@ -98,8 +101,9 @@ class Countdown(search.Puzzle):
         return PAPER_STRATEGIES if len(problem.nums) <= MOST_COMPARED else ()
 
     def looser_check(self, problem: Problem, prompt: Any, chain: Sequence[Step | str]) -> bool:
-        nums = prompt.state if prompt else problem.nums  # It believes the trace's own first line.
-        return passes_published_check(nums, getattr(prompt, "target", problem.target), chain)
+        if prompt:  # It believes the trace's own first line.
+            problem = Problem(prompt.state, stated_target(prompt, problem))
+        return passes_published_check(problem.nums, problem.target, chain)
 
     def score(self, problem: Problem, verdict: search.Verdict) -> float:
         """0 if unsolved, else 1 less the share of the whole search tree that was explored."""

@@ -7,9 +7,8 @@ from itertools import combinations
 
 import numpy as np
 
-from sos_lightning.tasks.countdown.problem import Problem
+from sos_lightning.tasks.countdown.problem import NUMBERS, Problem
 from sos_lightning.tasks.countdown.solver import solve
-from sos_lightning.tasks.countdown.source import NUMBERS
 from sos_lightning.tasks.task import Split
 
 _CANDIDATES = 8192

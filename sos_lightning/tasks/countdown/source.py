@@ -13,13 +13,12 @@ from sos_lightning.tasks.countdown.problem import (
     HELD_OUT_TARGETS,
     MAX_NUMBERS,
     MIN_NUMBERS,
+    NUMBERS,
+    TARGETS,
     Problem,
 )
 from sos_lightning.tasks.search import Puzzle
 from sos_lightning.tasks.search.source import SHARES, SPLITS, Source
-
-TARGETS = range(10, 101)
-NUMBERS = range(1, 100)
 
 _CHUNK_ROWS = {2: 4000, 3: 4000, 4: 1000, 5: 200, 6: 20}  # by numbers a problem
 

@@ -6,7 +6,7 @@ A new one is a function from a problem and a random generator to events, and a l
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import combinations, count
 from math import isqrt
@@ -14,23 +14,22 @@ from operator import itemgetter
 from random import Random
 
 from sos_lightning.tasks.countdown.blind_teacher import blind_pruned
-from sos_lightning.tasks.countdown.events import (
+from sos_lightning.tasks.countdown.ordered_teacher import ordered
+from sos_lightning.tasks.countdown.problem import Problem
+from sos_lightning.tasks.countdown.solver import solve
+from sos_lightning.tasks.countdown.steps import Numbers, Step, steps_between
+from sos_lightning.tasks.search.events import (
     ROOT,
     Event,
     Explore,
     Generate,
     GiveUp,
-    Move,
     Outcome,
-    State,
+    Select,
+    Visit,
 )
-from sos_lightning.tasks.countdown.ordered_teacher import ordered
-from sos_lightning.tasks.countdown.planned_teacher import planned
-from sos_lightning.tasks.countdown.problem import Problem
-from sos_lightning.tasks.countdown.solver import solve
-from sos_lightning.tasks.countdown.steps import Numbers, Step, steps_between
+from sos_lightning.tasks.search.teachers import Teacher
 
-Strategy = Callable[..., Iterable[Event]]
 Heuristic = Callable[[Numbers, int], float]
 """From a state's numbers and the target to a value. Lower is better."""
 
@@ -79,15 +78,17 @@ def ranked_children(
 def depth_first(problem: Problem, rng: Random, heuristic: Heuristic) -> Iterator[Event]:
     """Follow the best child at once, and drop children whose value exceeds the target."""
     target = problem.target
-    stack: list[tuple[Move, State, Iterator[tuple[int, tuple[float, Step, Numbers]]]]] = []
+    stack: list[tuple[Select, Visit, Iterator[tuple[int, tuple[float, Step, Numbers]]]]] = []
 
-    def enter(node: str, state: State) -> State:
-        stack.append((Move(node), state, enumerate(ranked_children(state.nums, target, heuristic))))
-        return state
+    def enter(node: str, visit: Visit) -> Visit:
+        stack.append(
+            (Select(node), visit, enumerate(ranked_children(visit.state, target, heuristic)))
+        )
+        return visit
 
-    yield enter(ROOT, State(target, problem.nums, ()))
+    yield enter(ROOT, Visit(problem.nums, ()))
     while stack:
-        back, state, children = stack[-1]
+        back, visit, children = stack[-1]
         index, child = next(children, (0, None))
         if child is None or child[0] > target:
             stack.pop()
@@ -95,17 +96,17 @@ def depth_first(problem: Problem, rng: Random, heuristic: Heuristic) -> Iterator
         _, step, nums = child
         if index:
             yield back
-            yield state
+            yield visit
         yield Explore(step, nums)
         if len(nums) == 1:
-            yield Outcome(step.result, target, step.result == target)
+            yield Outcome(nums, step.result == target)
             if step.result == target:
                 return
         else:
             node = f"{back.node},{index}"
-            yield Generate(node, target, nums, step)
-            yield Move(node)
-            yield enter(node, State(target, nums, (*state.path, step)))
+            yield Generate(node, nums, step)
+            yield Select(node)
+            yield enter(node, Visit(nums, (*(visit.path or ()), step)))
 
 
 def breadth_first(
@@ -114,27 +115,27 @@ def breadth_first(
     """Take the `beam` best states from a queue, and queue the `beam` best children of each."""
     target = problem.target
     arrival = count()  # Of two states with one value, the earlier leaves the queue first.
-    queue = [(0.0, next(arrival), ROOT, State(target, problem.nums, ()))]
+    queue = [(0.0, next(arrival), ROOT, Visit(problem.nums, ()))]
     while queue:
-        for _, _, node, state in [heapq.heappop(queue) for _ in range(min(beam, len(queue)))]:
+        for _, _, node, visit in [heapq.heappop(queue) for _ in range(min(beam, len(queue)))]:
             if node != ROOT:
-                yield Move(node)
-            yield state
-            if len(state.nums) == 1:
+                yield Select(node)
+            yield visit
+            if len(visit.state) == 1:
                 continue
-            children = ranked_children(state.nums, target, heuristic)[:beam]
+            children = ranked_children(visit.state, target, heuristic)[:beam]
             rng.shuffle(children)
             for index, (value, step, nums) in enumerate(children):
                 yield Explore(step, nums)
                 if len(nums) == 1:
-                    yield Outcome(step.result, target, step.result == target)
+                    yield Outcome(nums, step.result == target)
                     if step.result == target:
                         return
                     child = f"{node},0"  # Dead ends are queued, but not counted.
                 else:
                     child = f"{node},{index}"
-                    yield Generate(child, target, nums, step)
-                queued = State(target, nums, (*state.path, step))
+                    yield Generate(child, nums, step)
+                queued = Visit(nums, (*(visit.path or ()), step))
                 heapq.heappush(queue, (value, next(arrival), child, queued))
     yield GiveUp()
 
@@ -147,34 +148,34 @@ def optimal(problem: Problem, rng: Random) -> Iterator[Event]:
 def follow(problem: Problem, chain: Sequence[Step]) -> Iterator[Event]:
     """The events of a known solution. With no steps, the search gives up."""
     nums, target = problem.nums, problem.target
-    yield State(target, nums, ())
+    yield Visit(nums, ())
     for depth, step in enumerate(chain, 1):
         nums = step.apply(nums)
         yield Explore(step, nums)
         if len(nums) > 1:
-            yield Generate(None, target, nums, step)
-            yield State(target, nums, tuple(chain[:depth]))
-    yield Outcome(nums[0], target, nums[0] == target) if chain else GiveUp()
+            yield Generate(None, nums, step)
+            yield Visit(nums, tuple(chain[:depth]))
+    yield Outcome(nums[:1], nums[0] == target) if chain else GiveUp()
 
 
 _HEURISTICS = {"sum": sum_heuristic, "mult": mult_heuristic}
-_DEPTH_FIRST: dict[str, Strategy] = {
+_DEPTH_FIRST: dict[str, Teacher] = {
     f"dfs-{name}": partial(depth_first, heuristic=heuristic)
     for name, heuristic in _HEURISTICS.items()
 }
-_BREADTH_FIRST: dict[str, Strategy] = {
+_BREADTH_FIRST: dict[str, Teacher] = {
     f"bfs-{name}-{beam}": partial(breadth_first, heuristic=heuristic, beam=beam)
     for name, heuristic in _HEURISTICS.items()
     for beam in range(1, 6)
 }
 PAPER_STRATEGIES = (*_DEPTH_FIRST, *_BREADTH_FIRST)
-STRATEGIES: dict[str, Strategy] = {
+STRATEGIES: dict[str, Teacher] = {
     **_DEPTH_FIRST,
     **_BREADTH_FIRST,
     "optimal": optimal,
     "ordered": ordered,
     "blind-pruned": blind_pruned,
-    "planned": planned,
+    "planned": partial(ordered, wide=True, near=3),
 }
 
 # Twenty equal shares: a quarter for each depth-first search, a twentieth for each of the others.

@@ -55,11 +55,11 @@ class CountdownTask(SearchTask):
     def token_features(self, tokenizer: PreTrainedTokenizerBase) -> np.ndarray | None:
         import numpy as np
 
-        from sos_lightning.tasks.countdown.tokenizer import divisor_features, product_features
+        from sos_lightning.tasks.countdown.dialects import features as extra
 
         features = super().token_features(tokenizer)
         if self.divisor_features and features is not None:
-            features = np.hstack([features, divisor_features(tokenizer)])
+            features = np.hstack([features, extra.divisor_features(tokenizer)])
         if self.product_features and features is not None:
-            features = np.hstack([features, product_features(tokenizer)])
+            features = np.hstack([features, extra.product_features(tokenizer)])
         return features

@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING
 
 from sos_lightning.tasks.maze.grid import DIRECTIONS, Maze, distance
 from sos_lightning.tasks.search import Dialect
-from sos_lightning.tasks.search.dialect import UNKNOWN
 from sos_lightning.tasks.search.events import Event, Explore, Garbled, GiveUp, Outcome, Visit
+from sos_lightning.tasks.search.tokenizer import UNKNOWN
 from sos_lightning.tasks.search.word_dialect import as_walk
 
 if TYPE_CHECKING:

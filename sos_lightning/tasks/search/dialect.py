@@ -11,13 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from sos_lightning.errors import UserError, require
 from sos_lightning.tasks.search.events import Event
+from sos_lightning.tasks.search.tokenizer import END_OF_TEXT, word_tokenizer
 
 if TYPE_CHECKING:
     import numpy as np
     from transformers import PreTrainedTokenizerBase
-
-END_OF_TEXT = "<|endoftext|>"
-UNKNOWN = "?"
 
 _LEADING_MARKERS = re.compile(rf"(?:\s|{re.escape(END_OF_TEXT)})*+")
 _TRAILING_MARKERS = re.compile(rf"(?:\s*+{re.escape(END_OF_TEXT[::-1])})*+")
@@ -61,8 +59,6 @@ class Dialect(ABC):
         return events
 
     def tokenizer(self) -> PreTrainedTokenizerBase:
-        from sos_lightning.tasks.search.tokenizer import word_tokenizer
-
         return word_tokenizer(self.words)
 
     def token_features(self, tokenizer: PreTrainedTokenizerBase) -> np.ndarray | None:

@@ -2,6 +2,9 @@
 
 States and moves are the puzzle's own. An event that was read from a model's text is only a claim:
 the verifier checks it. `Visit`, `Explore` and `Outcome` are enough for a whole search.
+
+Some dialects repeat a part of the problem as they go, such as Countdown's target. Where a text gets
+that wrong, its event holds what was written as `misstated`. A teacher never sets it.
 """
 
 from __future__ import annotations
@@ -22,6 +25,7 @@ class Visit:
 
     state: Any
     path: tuple[Any, ...] | None = None
+    misstated: Any = None
 
 
 @dataclass(slots=True)
@@ -38,6 +42,7 @@ class Outcome:
 
     state: Any
     goal: bool
+    misstated: Any = None
 
 
 @dataclass(slots=True)
@@ -47,6 +52,7 @@ class Generate:
     node: str | None
     state: Any
     move: Any
+    misstated: Any = None
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from sos_lightning.errors import UserError, require
 from sos_lightning.files.records import BARE, Record, read_records
-from sos_lightning.tasks.search.dialect import END_OF_TEXT
+from sos_lightning.tasks.search.tokenizer import END_OF_TEXT
 
 if TYPE_CHECKING:
     from sos_lightning.tasks.search.puzzle import Puzzle

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from sos_lightning.errors import UserError
 from sos_lightning.tasks.search import coverage, problem_files
 from sos_lightning.tasks.search.dialect import Dialects
-from sos_lightning.tasks.search.events import Event, Visit
+from sos_lightning.tasks.search.events import Visit
 from sos_lightning.tasks.search.source import Source
 from sos_lightning.tasks.search.teachers import TEACHERS, Teacher, cheapest_path
 from sos_lightning.tasks.search.word_dialect import WordDialect, sampled_words
@@ -153,10 +153,6 @@ class Puzzle(ABC):
     def slip(self, problem: Any, state: Any, move: Any) -> str:
         """Which of `error_kinds` an illegal move is."""
         return "rule"
-
-    def misstates(self, problem: Any, event: Event) -> bool:
-        """Whether an event repeats a part of the problem, and gets it wrong."""
-        return False
 
     def solve(self, problem: Any) -> tuple[Any, ...] | None:
         """The moves of a cheapest solution, or None if there is none."""

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Literal
 from sos_lightning.errors import UserError, require, require_chance
 from sos_lightning.tasks.puzzles import DEFAULT
 from sos_lightning.tasks.search.coverage import widened
-from sos_lightning.tasks.search.dialect import UNKNOWN
 from sos_lightning.tasks.search.loading import load_puzzle
 from sos_lightning.tasks.search.repair import guide
+from sos_lightning.tasks.search.tokenizer import UNKNOWN
 from sos_lightning.tasks.search.verifier import Replay, Verdict, spelled
 from sos_lightning.tasks.task import Row, Rows, Scores, Split, Task
 

@@ -103,7 +103,7 @@ def breadth_first(
                         yield children[-1]
             level = sorted(children, key=lambda node: puzzle.heuristic(problem, node.state))[:beam]
 
-    return narrate(puzzle, problem, steps(), budget, enter=False)
+    return narrate(puzzle, problem, steps(), budget, enters=lambda state: False)
 
 
 def astar(
@@ -204,9 +204,12 @@ def narrate(
     problem: Any,
     steps: Iterable[Node],
     budget: int | None = None,
-    enter: bool = True,
+    enters: Callable[[Any], bool] = lambda state: True,
 ) -> Iterator[Event]:
-    """The events of a search, up to its first goal. With `enter`, it visits each new state."""
+    """The events of a search, up to its first goal.
+
+    It visits a new state at once if it `enters` that, and else only to take a step from there.
+    """
     if budget is not None:
         require_whole("budget", budget, 1)
     start = puzzle.start(problem)
@@ -234,7 +237,7 @@ def narrate(
             child = f"{parent},{next(places)}"
             known[node] = child, Visit(node.state, path), count()
             yield Generate(child, node.state, node.move)
-            if enter:
+            if enters(node.state):
                 standing = child
                 yield from (Select(child), known[node][1])
         if explored == budget:

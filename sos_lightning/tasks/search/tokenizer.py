@@ -4,16 +4,23 @@ It turns any sequence of ids into text that encodes to the same ids, so a saved 
 what the model saw and wrote.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerFast
 
-from sos_lightning.tasks.search.dialect import END_OF_TEXT, UNKNOWN
+END_OF_TEXT = "<|endoftext|>"
+UNKNOWN = "?"
 
 
 def word_tokenizer(words: Iterable[str], pattern: str | None = None) -> PreTrainedTokenizerFast:
     """One token a word. Words are parted by spaces, or else are the matches of `pattern`."""
+    from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast  # Verifying needs neither library.
+
     vocabulary = {word: index for index, word in enumerate((END_OF_TEXT, *words))}
     tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token=UNKNOWN))
     if pattern:

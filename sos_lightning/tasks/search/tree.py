@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from sos_lightning.tasks.search.dialect import END_OF_TEXT
 from sos_lightning.tasks.search.events import Event, Explore, Garbled, Outcome, Visit
 from sos_lightning.tasks.search.loading import puzzle_of
+from sos_lightning.tasks.search.tokenizer import END_OF_TEXT
 from sos_lightning.tasks.search.verifier import Replay, spelled
 from sos_lightning.tasks.task import Row
 

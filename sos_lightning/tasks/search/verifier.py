@@ -194,7 +194,7 @@ class Replay:
             self.prompt = visit
         elif not known or self._node not in self._generated_ids:
             return "exploration"
-        return None if known and not self.puzzle.misstates(self.problem, visit) else "other"
+        return None if known and visit.misstated is None else "other"
 
     def _check_step(self, event: Explore) -> str | None:
         puzzle, move = self.puzzle, event.move
@@ -233,7 +233,7 @@ class Replay:
             self._generated_ids.add(event.node)
         last = self._last
         agrees = last is not None and last.move == event.move and last.state == event.state
-        return None if agrees and not self.puzzle.misstates(self.problem, event) else "other"
+        return None if agrees and event.misstated is None else "other"
 
     def _check_outcome(self, event: Outcome) -> str | None:
         puzzle, last = self.puzzle, self._last
@@ -247,7 +247,7 @@ class Replay:
                 # A path is only a claim: the steps that it lists and never took are charged now.
                 self.explored += (Counter(self.chain) - Counter(self._tried)).total()
         landed = last.state if last else puzzle.start(self.problem)
-        if landed != event.state or puzzle.misstates(self.problem, event):
+        if landed != event.state or event.misstated is not None:
             return "other"
         try:
             return None if event.goal == bool(puzzle.is_goal(self.problem, landed)) else "other"

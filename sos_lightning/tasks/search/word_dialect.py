@@ -14,7 +14,7 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from sos_lightning.errors import require
-from sos_lightning.tasks.search.dialect import UNKNOWN, Dialect
+from sos_lightning.tasks.search.dialect import Dialect
 from sos_lightning.tasks.search.events import (
     Event,
     Explore,
@@ -26,6 +26,7 @@ from sos_lightning.tasks.search.events import (
     Unreadable,
     Visit,
 )
+from sos_lightning.tasks.search.tokenizer import UNKNOWN
 
 if TYPE_CHECKING:
     from sos_lightning.tasks.search.puzzle import Puzzle

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from sos_lightning.errors import UserError
-from sos_lightning.tasks.countdown.events import State
 from sos_lightning.tasks.countdown.problem import Problem, check_problem
 from sos_lightning.tasks.search import Dialect
+from sos_lightning.tasks.search.events import Generate, Outcome, Visit
 
 if TYPE_CHECKING:
     import numpy as np
@@ -16,17 +16,25 @@ if TYPE_CHECKING:
 
 class CountdownDialect(Dialect):
     def prompt(self, problem: Problem) -> str:
-        return self.write(problem, [State(problem.target, problem.nums, ())])
+        return self.write(problem, [Visit(problem.nums, ())])
 
     def token_features(self, tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
-        from sos_lightning.tasks.countdown.tokenizer import token_features
+        from sos_lightning.tasks.countdown.dialects.features import token_features
 
         return token_features(tokenizer)
 
 
-def problem_in(state: State | None) -> Problem | None:
-    """The problem that a prompt states, if it is within the limits."""
+def within_limits(stated: Problem) -> Problem | None:
     try:
-        return check_problem(state.nums, state.target) if state else None
+        return check_problem(stated.nums, stated.target)
     except UserError:
         return None
+
+
+def misstated(target: int, problem: Problem) -> int | None:
+    """An event's `misstated`, from the target that its text repeats."""
+    return None if target == problem.target else target
+
+
+def stated_target(event: Visit | Generate | Outcome, problem: Problem) -> int:
+    return problem.target if event.misstated is None else event.misstated

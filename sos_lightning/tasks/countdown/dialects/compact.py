@@ -15,7 +15,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
-from sos_lightning.tasks.countdown.dialects.base import CountdownDialect, problem_in
+from sos_lightning.tasks.countdown.dialects.base import (
+    CountdownDialect,
+    misstated,
+    stated_target,
+    within_limits,
+)
 from sos_lightning.tasks.countdown.dialects.numbers import (
     NUMBER,
     NUMBER_WORDS,
@@ -23,21 +28,21 @@ from sos_lightning.tasks.countdown.dialects.numbers import (
     spell,
     spell_one,
 )
-from sos_lightning.tasks.countdown.events import (
+from sos_lightning.tasks.countdown.problem import MAX_NUMBERS, Problem
+from sos_lightning.tasks.countdown.steps import OPERATORS, Numbers, Step
+from sos_lightning.tasks.search.events import (
     ROOT,
     Event,
     Explore,
     Garbled,
     Generate,
     GiveUp,
-    Move,
     Outcome,
-    State,
-    restated,
+    Select,
+    Unreadable,
+    Visit,
 )
-from sos_lightning.tasks.countdown.problem import MAX_NUMBERS, Problem
-from sos_lightning.tasks.countdown.steps import OPERATORS, Numbers, Step
-from sos_lightning.tasks.search.dialect import UNKNOWN
+from sos_lightning.tasks.search.tokenizer import UNKNOWN
 
 WORDS = (*NUMBER_WORDS, *OPERATORS, ":", ";", "@", "goal", "dead", "fail", UNKNOWN)
 
@@ -54,28 +59,32 @@ class Compact(CountdownDialect):
     choices = re.compile(r"(?<!\S)(?:\d+_ ){0,19}\d+ [-+*/] (?:\d+_ ){0,19}\d+")
 
     def write(self, problem: Problem, events: Iterable[Event]) -> str:
-        return write(restated(events, problem.target))
+        return write(problem, events)
 
     def read(self, problem: Problem, text: str) -> Iterator[Event]:
-        return read(text, problem)
+        return read(problem, text)
 
     def stated_problem(self, text: str) -> Problem | None:
-        found = first_state(" ".join(text[:1000].split()))
-        return problem_in(found[0]) if found else None
+        found = read_prompt(" ".join(text[:1000].split()))
+        return within_limits(found[0]) if found else None
 
 
-def write(events: Iterable[Event]) -> str:
+def write(problem: Problem, events: Iterable[Event]) -> str:
     words: list[str] = []
     for event in events:
-        if type(event) is State:
-            nums = spell(tuple(event.nums))
-            words.append(f"@ {nums}" if words else f"{spell_one(event.target)} : {nums} ;")
-        elif type(event) is Move or type(event) is Generate:
+        if type(event) is Visit:
+            nums = spell(tuple(event.state))
+            if words:
+                words.append(f"@ {nums}")
+            else:
+                words.append(f"{spell_one(stated_target(event, problem))} : {nums} ;")
+        elif type(event) is Select or type(event) is Generate:
             continue
         elif type(event) is Explore:
-            words.append(_spell_step(event.step))
+            words.append(_spell_step(event.move))
         elif type(event) is Outcome:
-            words.append(f"{spell_one(event.target)} {'goal' if event.goal else 'dead'}")
+            target = spell_one(stated_target(event, problem))
+            words.append(f"{target} {'goal' if event.goal else 'dead'}")
         elif type(event) is Garbled:
             words.append(f"{UNKNOWN} goal" if event.claims_goal else UNKNOWN)
         else:
@@ -83,14 +92,13 @@ def write(events: Iterable[Event]) -> str:
     return " ".join(words)
 
 
-def read(text: str, problem: Problem) -> Iterator[Event]:
+def read(problem: Problem, text: str) -> Iterator[Event]:
     text = " ".join(text.split()) + " "
-    target, nums, position = problem.target, problem.nums, 0
-    if prompt := first_state(text):
-        state, position = prompt
-        nums = state.nums
-        position += 1
-        yield state
+    nums, position = problem.nums, 0
+    if prompt := read_prompt(text):
+        stated, position = prompt
+        nums = stated.nums
+        yield Visit(nums, (), misstated(stated.target, problem))
     node = _Node(ROOT, (), legal=True)
     nodes = _Nodes()
     nodes.add(problem.nums, node)
@@ -99,7 +107,7 @@ def read(text: str, problem: Problem) -> Iterator[Event]:
         if match.start() > position:
             yield from _garbled(text[position : match.start()])
         position = match.end()
-        step_words, stated_target, outcome, state_words = match.groups()
+        step_words, target_words, outcome, state_words = match.groups()
         if step_words:
             step = _step(step_words)
             rest = step.apply(nums)
@@ -108,14 +116,15 @@ def read(text: str, problem: Problem) -> Iterator[Event]:
             if len(child.path) <= MAX_NUMBERS:  # Only slips go deeper, and could go on for ever.
                 nodes.add(rest, child)
             if outcome:
-                yield Outcome(step.result, read_numbers(stated_target)[0], outcome == "goal")
+                wrong = misstated(read_numbers(target_words)[0], problem)
+                yield Outcome((step.result,), outcome == "goal", wrong)
             else:
-                yield Generate(child.id, target, rest, step)
+                yield Generate(child.id, rest, step)
         elif state_words:
             nums = read_numbers(state_words)
             node = nodes.visit(nums) or _Node(str(position), (), legal=False)
-            yield Move(node.id)
-            yield State(target, nums, node.path)
+            yield Select(node.id)
+            yield Visit(nums, node.path)
         else:
             yield GiveUp()
     yield from _garbled(text[position:])
@@ -131,19 +140,16 @@ def settle_order(events: Iterable[Event]) -> list[Event]:
     for before, event in pairwise(settled):
         if isinstance(before, Explore) and isinstance(event, Generate):
             unvisited[event.node] = before, event
-        elif isinstance(before, Move) and isinstance(event, State):
+        elif isinstance(before, Select) and isinstance(event, Visit):
             for earlier in unvisited.pop(before.node, ()):
-                earlier.state = event.nums
+                earlier.state = event.state
     return settled
 
 
-def first_state(text: str) -> tuple[State, int] | None:
-    """The state in the prompt, and where the prompt ends."""
+def read_prompt(text: str) -> tuple[Problem, int] | None:
+    """What the prompt states, and where the response starts."""
     match = _PROMPT.match(text)
-    return match and (
-        State(read_numbers(match[1])[0], read_numbers(match[2]), ()),
-        match.end(2) + 1,
-    )
+    return match and (Problem(read_numbers(match[2]), read_numbers(match[1])[0]), match.end())
 
 
 @dataclass(slots=True)
@@ -191,9 +197,9 @@ def _garbled(text: str) -> Iterator[Event]:
     if claims_goal := "goal" in words:
         words = words[: words.index("goal") + 1]
     # A garbled step still spends budget.
-    steps = [Explore(word, ()) for word in words if word in OPERATORS]
+    steps = [Explore(Unreadable(word), ()) for word in words if word in OPERATORS]
     if steps:
-        steps[0].move = " ".join(words)
+        steps[0].move = Unreadable(" ".join(words))
     yield from steps
     if claims_goal or (words and not steps):
         yield Garbled(" ".join(words), claims_goal)

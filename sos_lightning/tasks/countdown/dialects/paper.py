@@ -8,21 +8,26 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from sos_lightning.tasks.countdown.dialects import compact
-from sos_lightning.tasks.countdown.dialects.base import CountdownDialect, problem_in
-from sos_lightning.tasks.countdown.events import (
+from sos_lightning.tasks.countdown.dialects.base import (
+    CountdownDialect,
+    misstated,
+    stated_target,
+    within_limits,
+)
+from sos_lightning.tasks.countdown.problem import Problem
+from sos_lightning.tasks.countdown.steps import Numbers, Step
+from sos_lightning.tasks.search.events import (
     Event,
     Explore,
     Garbled,
     Generate,
     GiveUp,
-    Move,
     Outcome,
-    State,
-    restated,
+    Select,
+    Unreadable,
+    Visit,
 )
-from sos_lightning.tasks.countdown.problem import Problem
-from sos_lightning.tasks.countdown.steps import Numbers, Step
-from sos_lightning.tasks.search.dialect import UNKNOWN
+from sos_lightning.tasks.search.tokenizer import UNKNOWN, word_tokenizer
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -71,26 +76,53 @@ class Paper(CountdownDialect):
     stop_strings = (GOAL,)
 
     def write(self, problem: Problem, events: Iterable[Event]) -> str:
-        return write(restated(events, problem.target))
+        lines, depth = [], 0
+        for event in events:
+            if type(event) is Visit:
+                depth, target = len(event.path or ()), stated_target(event, problem)
+                path = "'" + "', '".join(map(_spell, event.path)) + "'" if event.path else ""
+                line = f"Current State: {target}:{list(event.state)}, Operations: [{path}]"
+            elif type(event) is Select:
+                line = f"Moving to Node #{event.node}"
+            elif type(event) is Explore:
+                line = f"{_EXPLORE}: {_spell(event.move)}, Resulting Numbers: {list(event.state)}"
+            elif type(event) is Outcome:
+                verdict = f"equal: {GOAL}" if event.goal else "unequal: No Solution"
+                line = f"{event.state[0]},{stated_target(event, problem)} {verdict}"
+            elif type(event) is Generate:
+                nums, step = list(event.state), _spell(event.move)
+                if event.node is None:
+                    line = f"Generated Node #{depth + 2}: {nums} from Operation: {step}"
+                else:
+                    target = stated_target(event, problem)
+                    line = f"Generated Node #{event.node}: {target}:{nums} Operation: {step}"
+            elif type(event) is Garbled:
+                line = f"? {GOAL}" if event.claims_goal else f"? {event.text}"
+            else:
+                line = _GIVE_UP
+            lines.append(line)
+        # Every line ends with a newline but this one.
+        return "\n".join(lines) + ("" if not lines or lines[-1] == _GIVE_UP else "\n")
 
     def read(self, problem: Problem, text: str) -> Iterator[Event]:
-        return read(text, problem)
+        for line in text.split("\n"):
+            if line := line.strip():
+                yield _read_line(problem, line)
 
     def stated_problem(self, text: str) -> Problem | None:
-        return problem_in(first_state(text))
+        match = _STATE_LINE.fullmatch(text.partition("\n")[0].strip())
+        return match and within_limits(Problem(_numbers(match[2]), int(match[1])))
 
     def recognizes(self, text: str) -> bool:
-        return not compact.first_state(text) and bool(_OWN_WORDS.search(text))
+        return not compact.read_prompt(text) and bool(_OWN_WORDS.search(text))
 
     def adopt(self, problem: Problem, events: Iterable[Event]) -> list[Event]:
         events = list(events)
         if any(getattr(event, "path", ()) is None for event in events):  # Give it ids and paths.
-            events = list(compact.read(compact.write(restated(events, problem.target)), problem))
+            events = list(compact.read(problem, compact.write(problem, events)))
         return compact.settle_order(events)
 
     def tokenizer(self) -> PreTrainedTokenizerBase:
-        from sos_lightning.tasks.search.tokenizer import word_tokenizer
-
         # A comma must not take the space that starts a verdict.
         pattern = "|".join(
             ", (?!equal|unequal)" if token == ", " else re.escape(token)
@@ -99,71 +131,28 @@ class Paper(CountdownDialect):
         return word_tokenizer(_TOKENS, pattern)
 
 
-def write(events: Iterable[Event]) -> str:
-    lines = []
-    depth = 0
-    for event in events:
-        if type(event) is State:
-            depth = len(event.path)
-            path = "'" + "', '".join(map(_spell, event.path)) + "'" if depth else ""
-            line = f"Current State: {event.target}:{list(event.nums)}, Operations: [{path}]"
-        elif type(event) is Move:
-            line = f"Moving to Node #{event.node}"
-        elif type(event) is Explore:
-            line = f"{_EXPLORE}: {_spell(event.step)}, Resulting Numbers: {list(event.nums)}"
-        elif type(event) is Outcome:
-            verdict = f"equal: {GOAL}" if event.goal else "unequal: No Solution"
-            line = f"{event.value},{event.target} {verdict}"
-        elif type(event) is Generate:
-            nums, step = list(event.nums), _spell(event.step)
-            if event.node is None:
-                line = f"Generated Node #{depth + 2}: {nums} from Operation: {step}"
-            else:
-                line = f"Generated Node #{event.node}: {event.target}:{nums} Operation: {step}"
-        elif type(event) is Garbled:
-            line = f"? {GOAL}" if event.claims_goal else f"? {event.text}"
-        else:
-            line = _GIVE_UP
-        lines.append(line)
-    # Every line ends with a newline but this one.
-    return "\n".join(lines) + ("" if not lines or lines[-1] == _GIVE_UP else "\n")
-
-
-def read(text: str, problem: Problem) -> Iterator[Event]:
-    for line in text.split("\n"):
-        if line := line.strip():
-            yield _read_line(line, problem.target)
-
-
-def first_state(text: str) -> State | None:
-    """The state in the prompt."""
-    event = _read_line(text.partition("\n")[0].strip(), 0)
-    return event if isinstance(event, State) else None
-
-
-def _read_line(line: str, target: int) -> Event:
+def _read_line(problem: Problem, line: str) -> Event:
     if GOAL in line:
         # Sampling stops at these words, and may stop in the middle of a token.
         if match := _GOAL_LINE.match(line):
-            return Outcome(int(match[1]), int(match[2]), True)
+            return Outcome((int(match[1]),), True, misstated(int(match[2]), problem))
         return Garbled(line, claims_goal=True)
     if match := _STATE_LINE.fullmatch(line):
-        path = match[3].split(", ") if match[3] else ()
-        return State(
-            int(match[1]), _numbers(match[2]), tuple(read_step(s.strip("'")) for s in path)
-        )
+        path = tuple(read_step(s.strip("'")) for s in match[3].split(", ")) if match[3] else ()
+        return Visit(_numbers(match[2]), path, misstated(int(match[1]), problem))
     if match := _MOVE_LINE.fullmatch(line):
-        return Move(match[1])
+        return Select(match[1])
     if match := _EXPLORE_LINE.fullmatch(line):
         return Explore(read_step(match[1]), _numbers(match[2]))
     if match := _DEAD_END_LINE.fullmatch(line):
-        return Outcome(int(match[1]), int(match[2]), False)
+        return Outcome((int(match[1]),), False, misstated(int(match[2]), problem))
     if match := _GENERATE_LINE.fullmatch(line):
-        return Generate(match[1], int(match[2]), _numbers(match[3]), read_step(match[4]))
+        wrong = misstated(int(match[2]), problem)
+        return Generate(match[1], _numbers(match[3]), read_step(match[4]), wrong)
     if match := _OPTIMAL_LINE.fullmatch(line):
-        return Generate(None, target, _numbers(match[2]), read_step(match[3]))
+        return Generate(None, _numbers(match[2]), read_step(match[3]))
     if line.startswith(_EXPLORE):  # A garbled step still spends budget.
-        return Explore(line, ())
+        return Explore(Unreadable(line), ())
     return GiveUp() if line == _GIVE_UP else Garbled(line)
 
 
@@ -172,5 +161,6 @@ def _numbers(text: str) -> Numbers:
 
 
 def read_step(text: str) -> Step | str:
-    match = _STEP.fullmatch(text)
-    return Step(int(match[1]), match[2], int(match[3]), int(match[4])) if match else text
+    if not (match := _STEP.fullmatch(text)):
+        return Unreadable(text)
+    return Step(int(match[1]), match[2], int(match[3]), int(match[4]))

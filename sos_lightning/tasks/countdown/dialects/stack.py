@@ -13,8 +13,12 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from sos_lightning.tasks.countdown import events as countdown
-from sos_lightning.tasks.countdown.dialects.base import CountdownDialect, problem_in
+from sos_lightning.tasks.countdown.dialects.base import (
+    CountdownDialect,
+    misstated,
+    stated_target,
+    within_limits,
+)
 from sos_lightning.tasks.countdown.dialects.numbers import (
     NUMBER,
     NUMBER_WORDS,
@@ -24,7 +28,6 @@ from sos_lightning.tasks.countdown.dialects.numbers import (
 )
 from sos_lightning.tasks.countdown.problem import MAX_NUMBERS, Problem
 from sos_lightning.tasks.countdown.steps import OPERATORS, Numbers, Step
-from sos_lightning.tasks.search.dialect import UNKNOWN
 from sos_lightning.tasks.search.events import (
     Event,
     Explore,
@@ -34,6 +37,7 @@ from sos_lightning.tasks.search.events import (
     Unreadable,
     Visit,
 )
+from sos_lightning.tasks.search.tokenizer import UNKNOWN
 
 LEVELS = tuple(f"@{count}" for count in range(2, MAX_NUMBERS + 1))
 
@@ -56,7 +60,7 @@ class Stack(CountdownDialect):
             if isinstance(event, Visit):
                 here = tuple(event.state)
                 if not phrases:
-                    target = getattr(event, "target", problem.target)
+                    target = stated_target(event, problem)
                     phrases.append(f"{spell_one(target)} from {spell(here)} ;")
                 elif here != latest.get(len(here)):
                     phrases.append(f"@ {spell(here)}")
@@ -81,9 +85,10 @@ class Stack(CountdownDialect):
     def read(self, problem: Problem, text: str) -> Iterator[Event]:
         text, here = " ".join(text.split()) + " ", problem.nums
         if prompt := _PROMPT.match(text):
-            yield (stated := _stated(prompt))
-            text, here = text[prompt.end() :], stated.state
-        latest, landed, target = {len(here): here}, here, problem.target
+            stated, text = _stated(prompt), text[prompt.end() :]
+            # No visit has a path, so the verifier works out the paths of this trace.
+            yield Visit(here := stated.nums, None, misstated(stated.target, problem))
+        latest, landed, wrong = {len(here): here}, here, None
         head, *parts = _PHRASES.split(text)
         if head:
             yield Garbled(head.strip())
@@ -93,18 +98,18 @@ class Stack(CountdownDialect):
                 if (state := latest.get(int(lead[1]), ())) != here:
                     yield Visit(here := state)
                 move, landed, target = _step(rest)
-                latest[len(landed)] = landed
+                latest[len(landed)], wrong = landed, misstated(target, problem)
                 yield Explore(move, landed)
                 if len(landed) > 1:
-                    yield _visit(target, here := landed)
+                    yield Visit(here := landed, None, wrong)
                 elif landed and following != "goal":
-                    yield countdown.Outcome(landed[0], target, False)
+                    yield Outcome(landed, False, wrong)
             elif lead == "@" and _STATE.fullmatch(rest):
                 yield Visit(here := read_numbers(rest))
                 latest[len(here)] = here
             else:
                 if lead == "goal" and len(landed) == 1:
-                    yield countdown.Outcome(landed[0], target, True)
+                    yield Outcome(landed, True, wrong)
                 elif lead != "@":
                     yield Garbled(lead, claims_goal=True) if lead == "goal" else GiveUp()
                 if rest or lead == "@":
@@ -112,16 +117,11 @@ class Stack(CountdownDialect):
 
     def stated_problem(self, text: str) -> Problem | None:
         found = _PROMPT.match(" ".join(text[:1000].split()) + " ")
-        return problem_in(_stated(found)) if found else None
+        return within_limits(_stated(found)) if found else None
 
 
-def _stated(prompt: re.Match[str]) -> countdown.State:
-    return _visit(read_numbers(prompt[1])[0], read_numbers(prompt[2]))
-
-
-def _visit(target: int, nums: Numbers) -> countdown.State:
-    """With no path, so that the verifier works out the paths of this trace."""
-    return countdown.State(target, nums, None)  # type: ignore[arg-type]
+def _stated(prompt: re.Match[str]) -> Problem:
+    return Problem(read_numbers(prompt[2]), read_numbers(prompt[1])[0])
 
 
 @lru_cache(maxsize=1 << 16)

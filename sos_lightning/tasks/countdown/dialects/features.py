@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
-from transformers import PreTrainedTokenizerBase
 
 from sos_lightning.tasks.countdown.dialects.numbers import WHOLE_BELOW
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _PERIODS = (2, 3, 4, 5, 7, 10, 16, 25, 40, 64, 100, 200, 400)
 _PRIMES = [n for n in range(2, 100) if all(n % d for d in range(2, n))]
