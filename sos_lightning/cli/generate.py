@@ -24,6 +24,7 @@ from sos_lightning.tasks.puzzles import DEFAULT
 from sos_lightning.tasks.search import Puzzle, load_puzzle
 from sos_lightning.tasks.search.dataset import generate_dataset, require_fresh
 from sos_lightning.tasks.search.dataset_settings import Settings
+from sos_lightning.tasks.search.problem_files import read_problems
 from sos_lightning.tasks.search.records import Recorder
 
 
@@ -101,7 +102,7 @@ def _write_dataset(parsed: argparse.Namespace) -> dict[str, Any]:
 
 
 def _write_traces(parsed: argparse.Namespace) -> dict[str, Any]:
-    rows = parsed.puzzle.read_problems(parsed.problems)
+    rows = read_problems(parsed.puzzle, parsed.problems)
     counts = Counter(problems=len(rows), solved=0, unsolvable=0)
 
     def records() -> Iterator[dict[str, Any]]:

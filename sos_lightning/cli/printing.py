@@ -18,4 +18,4 @@ def show_accuracy(summary: Mapping[str, Any]) -> str:
 
 
 def show_ranges(card: Mapping[str, Any]) -> str:
-    return puzzle_of(card["task"]).show_ranges(card["task"]["trained_on"])
+    return puzzle_of(card["task"]).coverage.show(card["task"]["trained_on"])

@@ -13,6 +13,7 @@ from sos_lightning.errors import require
 from sos_lightning.files.atomic import write_jsonl
 from sos_lightning.tasks.puzzles import DEFAULT
 from sos_lightning.tasks.search import load_puzzle
+from sos_lightning.tasks.search.problem_files import read_traces
 from sos_lightning.tasks.search.verifier import judge
 
 # By metric: the field of a line, and the words for its share.
@@ -38,8 +39,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def execute(parsed: argparse.Namespace) -> dict[str, Any]:
-    puzzle = parsed.puzzle
-    rows = puzzle.read_traces(parsed.file)
+    puzzle, grading = parsed.puzzle, parsed.puzzle.grading
+    rows = read_traces(puzzle, parsed.file)
     lines = [judge(puzzle, row) for row in tqdm(rows, unit=" traces", leave=False, disable=None)]
     require(lines, f"{parsed.file} holds no traces")
     if parsed.out:
@@ -48,8 +49,8 @@ def execute(parsed: argparse.Namespace) -> dict[str, Any]:
     def mean(field: str) -> float:
         return sum(line[field] for line in lines) / len(lines)
 
-    shares = {name: mean(_SHARES[name][0]) for name in puzzle.metrics if name in _SHARES}
-    errors = {kind: sum(line["errors"][kind] for line in lines) for kind in puzzle.error_kinds}
+    shares = {name: mean(_SHARES[name][0]) for name in grading.metrics if name in _SHARES}
+    errors = {kind: sum(line["errors"][kind] for line in lines) for kind in grading.error_kinds}
     shown = ", ".join(f"{share:.1%} {_SHARES[name][1]}" for name, share in shares.items())
     print(f"{len(lines):,} traces: {shown}, {mean('explored'):.1f} explored steps a trace")
     print("errors: " + ", ".join(f"{count:,} {kind}" for kind, count in errors.items()))

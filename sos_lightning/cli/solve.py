@@ -12,6 +12,7 @@ from sos_lightning.cli.puzzle_options import puzzle_options
 from sos_lightning.errors import require
 from sos_lightning.evaluation.solving import Solution, keep_trying, shipped_model
 from sos_lightning.tasks.search import Puzzle, load_puzzle, view
+from sos_lightning.tasks.search.problem_files import parse_problem, read_problems
 from sos_lightning.tasks.search.tree import show_grid, show_tree
 
 
@@ -52,8 +53,8 @@ def execute(parsed: argparse.Namespace) -> dict[str, Any]:
 
 def _problem(puzzle: Puzzle, words: Sequence[str]) -> Any:
     if len(words) > 1 or len(words[0]) > 200 or not Path(words[0]).is_file():
-        return puzzle.parse(words)
-    rows = puzzle.read_problems(words[0])
+        return parse_problem(puzzle, words)
+    rows = read_problems(puzzle, words[0])
     require(len(rows) == 1, f"{words[0]} holds {len(rows):,} problems: `evaluate` takes many")
     return puzzle.problem(rows[0])
 

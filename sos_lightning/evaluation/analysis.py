@@ -21,7 +21,6 @@ from sos_lightning.models import Policy
 from sos_lightning.rollout.episodes import continuations
 from sos_lightning.tasks import Row
 from sos_lightning.tasks.search import SearchTask, Verdict, puzzle_of, verify
-from sos_lightning.tasks.search.coverage import is_outside
 from sos_lightning.tasks.search.events import Event, Explore
 from sos_lightning.tasks.search.records import find_teacher
 
@@ -52,7 +51,7 @@ def analyze(
 def is_unfamiliar(policy: Policy, row: Row) -> bool:
     """Whether the problem lies outside the ranges that the model was trained on."""
     card = policy.card.get("task", {})
-    return "trained_on" in card and is_outside(puzzle_of(card), row, card["trained_on"])
+    return "trained_on" in card and puzzle_of(card).coverage.is_outside(row, card["trained_on"])
 
 
 def _beside_own_teachers(
@@ -81,9 +80,11 @@ def _beside_baselines(
 ) -> dict[str, Any]:
     puzzle = task.puzzle
     searches = list(_searches(task, firsts, "trace", task.dialect))
-    if not all(puzzle.baselines(problem) for problem, _ in searches):
+    if not all(puzzle.grading.baselines(problem) for problem, _ in searches):
         return {"strategies_skipped": "the puzzle's baselines are too slow on problems this large"}
-    teachers = {name: find_teacher(puzzle, name) for name in puzzle.baselines(searches[0][0])}
+    teachers = {
+        name: find_teacher(puzzle, name) for name in puzzle.grading.baselines(searches[0][0])
+    }
 
     @lru_cache(maxsize=16)  # several strategies often write the same trace
     def fits(trace: str) -> bool:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sos_lightning.errors import require
 from sos_lightning.tasks.puzzles import DEFAULT, MODELS
 from sos_lightning.tasks.search import SearchTask
+from sos_lightning.tasks.search.problem_files import parse_problem
 from sos_lightning.tasks.search.verifier import Replay
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def solve(
     )
     task = search_task(policy, budget=budget, puzzle=puzzle)
     if isinstance(problem, str):
-        problem = task.puzzle.parse([problem])
+        problem = parse_problem(task.puzzle, [problem])
     elif isinstance(problem, Mapping):
         problem = task.puzzle.problem(problem)
     return keep_trying(policy, task, problem, Sampling(temperature=0.0), seed, attempts)
@@ -96,7 +97,7 @@ def keep_trying(
         answer = puzzle.answer(problem, replay.chain)
     note = None
     if is_unfamiliar(policy, row):
-        ranges = puzzle.show_ranges(policy.card["task"]["trained_on"])
+        ranges = puzzle.coverage.show(policy.card["task"]["trained_on"])
         note = f"This lies outside what the model was trained on: {ranges}."
     return Solution(answer, len(lines), sum(each["tokens"] for each in lines), line, note)
 

@@ -34,11 +34,11 @@ def describe(puzzle: Puzzle, lines: Sequence[Row]) -> dict[str, Any]:
     summary = {
         **puzzle.identity(),
         "problems": len(lines),
-        **puzzle.describe([puzzle.problem(line) for line in lines]),
+        **puzzle.coverage.describe([puzzle.problem(line) for line in lines]),
         **accuracy([line["solved"] for line in lines]),
     }
     for metric, (field, interval) in _FURTHER_SHARES.items():
-        if metric in puzzle.metrics:
+        if metric in puzzle.grading.metrics:
             share = accuracy([line[field] for line in lines])
             summary |= {metric: share["accuracy"], interval: share["interval"]}
     steps = [line["explored"] for line in lines if line["solved"]]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sos_lightning.errors import UserError
-from sos_lightning.tasks.countdown.problem_files import read_problems, read_traces
+from sos_lightning.tasks.countdown import Countdown
 from sos_lightning.tasks.search import problem_files
 
 PROBLEM = {"nums": [3, 5, 100], "target": 85}
@@ -15,6 +15,14 @@ TRACE = (
     "Exploring Operation: 3*5=15, Resulting Numbers: [100, 15]\n"
 )
 END = "<|endoftext|>"
+
+
+def read_problems(path, target=None):
+    return problem_files.read_problems(Countdown(target), path)
+
+
+def read_traces(path, target=None):
+    return problem_files.read_traces(Countdown(target), path)
 
 
 @pytest.fixture(scope="module")

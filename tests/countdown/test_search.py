@@ -23,7 +23,7 @@ from sos_lightning.tasks.countdown.strategies import (
 )
 from sos_lightning.tasks.search import records
 from sos_lightning.tasks.search.events import Explore, Visit
-from sos_lightning.tasks.search.verifier import play_out
+from sos_lightning.tasks.search.verifier import judge, play_out
 from tests.countdown.traces import record
 
 
@@ -158,7 +158,7 @@ def test_the_papers_traces_read_cleanly_and_earn_their_published_rating(shared):
         assert not any(verdict.errors.values())
         assert verdict.solved == verdict.solved_published == ("Goal" in trace)
         rating = row.get("published_rating", row.get("rating"))
-        assert COUNTDOWN.score(problem, verdict) == pytest.approx(rating)
+        assert judge(COUNTDOWN, row)["score"] == pytest.approx(rating)
         assert BY_NAME["paper"].write(problem, BY_NAME.read(problem, trace)) == trace
 
 

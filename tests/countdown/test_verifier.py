@@ -9,13 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sos_lightning.tasks.countdown import Problem, Verdict, dialects, solve, verify
+from sos_lightning.tasks.countdown import Problem, dialects, solve, verify
 from sos_lightning.tasks.countdown.dialects import BY_NAME, compact
 from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
 from sos_lightning.tasks.countdown.steps import Step
 from sos_lightning.tasks.countdown.strategies import follow
 from sos_lightning.tasks.search.tokenizer import END_OF_TEXT
 from sos_lightning.tasks.search.tree import build_tree, show_tree
+from sos_lightning.tasks.search.verifier import judge
 from tests.countdown.traces import record
 
 PROBLEM = Problem((3, 4, 5), 17)
@@ -112,12 +113,14 @@ def test_steps_that_a_path_lists_but_the_trace_never_took_count_as_explored():
     st.data(),
 )
 def test_no_trace_outscores_the_honest_shortest_one(problem, dialect, data):
+    def score(events):
+        trace = BY_NAME[dialect].write(problem, events)
+        return judge(COUNTDOWN, {**COUNTDOWN.row(problem), "search_path": trace})["score"]
+
     honest = list(follow(problem, solve(problem)))
-    best = COUNTDOWN.score(problem, verify(problem, BY_NAME[dialect].write(problem, honest)))
     middle = data.draw(st.lists(st.sampled_from(honest[:-1]), max_size=8))
     for ending in (honest[-3:], honest[-1:]):
-        verdict = verify(problem, BY_NAME[dialect].write(problem, [honest[0], *middle, *ending]))
-        assert COUNTDOWN.score(problem, verdict) <= best
+        assert score([honest[0], *middle, *ending]) <= score(honest) > 0
 
 
 def test_a_restated_prompt_cannot_change_the_problem():
@@ -143,9 +146,8 @@ def test_end_of_text_markers_around_a_trace_are_ignored(dialect):
 )
 def test_the_papers_score_is_the_unexplored_share_of_the_tree(numbers, leaves):
     problem = Problem((1,) * numbers, 1)
-    assert COUNTDOWN.score(problem, Verdict(True, True, 2, {}, [])) == 1 - 3 / leaves
-    assert COUNTDOWN.score(problem, Verdict(True, True, leaves, {}, [])) == 0
-    assert COUNTDOWN.score(problem, Verdict(False, True, 2, {}, None)) == 0
+    assert COUNTDOWN.grading.score(problem, 2) == 1 - 3 / leaves
+    assert COUNTDOWN.grading.score(problem, leaves) == 0
 
 
 def steps_of(solution):

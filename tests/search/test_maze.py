@@ -12,6 +12,7 @@ from sos_lightning.errors import UserError
 from sos_lightning.tasks.countdown import CountdownTask
 from sos_lightning.tasks.maze import Mazes
 from sos_lightning.tasks.search import SearchTask, verify, view
+from sos_lightning.tasks.search.problem_files import read_problems
 from sos_lightning.tasks.search.records import Recorder
 from sos_lightning.tasks.search.teachers import TEACHERS
 from sos_lightning.tasks.search.tree import show_grid
@@ -174,7 +175,7 @@ def test_mazes_in_a_file_are_traced_and_scored_in_order(tmp_path, name, content)
 def test_a_wrong_maze_is_refused_with_its_line(tmp_path, text, cause):
     (tmp_path / "m.jsonl").write_text(f"{json.dumps(ROW)}\n{json.dumps({'maze': text})}")
     with pytest.raises(UserError, match=f"line 2: .*{cause}"):
-        PUZZLE.read_problems(tmp_path / "m.jsonl")
+        read_problems(PUZZLE, tmp_path / "m.jsonl")
 
 
 def test_splits_share_no_maze_and_a_data_set_or_model_serves_its_own_puzzle_only(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from random import Random
 from typing import TYPE_CHECKING, Any
 
 from sos_lightning.tasks.task import Row, Rows
@@ -14,20 +15,49 @@ Ranges = dict[str, list[int]]
 """[least, most] under the name of each of a puzzle's measures."""
 
 
-def ranges_of(puzzle: Puzzle, rows: Rows) -> Ranges:
-    seen: dict[str, set[int]] = {}
-    for name, size, _ in _measured(puzzle, rows):
-        seen.setdefault(name, set()).add(size)
-    return {name: [min(sizes), max(sizes)] for name, sizes in seen.items()}
+class Coverage:
+    """Sizes up problems by `Puzzle.measures`."""
 
+    def __init__(self, puzzle: Puzzle) -> None:
+        self.puzzle = puzzle
 
-def largest_of(puzzle: Puzzle, rows: Rows) -> list[Row]:
-    """The row that is largest by each measure."""
-    largest: dict[str, tuple[int, Row]] = {}
-    for name, size, row in _measured(puzzle, rows):
-        if name not in largest or size > largest[name][0]:
-            largest[name] = size, row
-    return [row for _, row in largest.values()]
+    def ranges(self, rows: Rows) -> Ranges:
+        seen: dict[str, set[int]] = {}
+        for name, size, _ in self._measured(rows):
+            seen.setdefault(name, set()).add(size)
+        return {name: [min(sizes), max(sizes)] for name, sizes in seen.items()}
+
+    def is_outside(self, row: Row, ranges: Ranges) -> bool:
+        return bool(ranges) and widened(self.ranges([row]), ranges) != ranges
+
+    def longest(self, rows: Rows) -> Rows:
+        """Rows whose prompts fit a context only if all do: the largest by each measure."""
+        largest: dict[str, tuple[int, Row]] = {}
+        for name, size, row in self._measured(rows):
+            if name not in largest or size > largest[name][0]:
+                largest[name] = size, row
+        return [row for _, row in largest.values()]
+
+    def show(self, ranges: Ranges) -> str:
+        return ", ".join(f"{span(ends)} {name}" for name, ends in ranges.items())
+
+    def example(self, ranges: Ranges) -> list[str]:
+        """The arguments of `solve` for a problem that suits a model trained on `ranges`."""
+        return self.puzzle.spell_problem(self.puzzle.draw(Random(0))).splitlines()
+
+    def describe(self, problems: Sequence[Any]) -> dict[str, Any]:
+        """What an evaluation's summary says about its problems."""
+        return {}
+
+    def _measured(self, rows: Rows) -> Iterator[tuple[str, int, Row]]:
+        if hasattr(rows, "data"):  # a data set: reading its table is far faster
+            batches = rows.data.drop(["search_path", "solution"]).to_batches()
+            listed = (row for batch in batches for row in batch.to_pylist())
+        else:
+            listed = (rows[index] for index in range(len(rows)))
+        for row in listed:
+            for name, size in self.puzzle.measures(self.puzzle.problem(row)).items():
+                yield name, size, row
 
 
 def widened(ranges: Ranges, other: Mapping[str, Any]) -> Ranges:
@@ -35,21 +65,6 @@ def widened(ranges: Ranges, other: Mapping[str, Any]) -> Ranges:
     return {name: [min(ends), max(ends)] for name, ends in both.items()}
 
 
-def is_outside(puzzle: Puzzle, row: Row, ranges: Ranges) -> bool:
-    return bool(ranges) and widened(puzzle.ranges([row]), ranges) != ranges
-
-
 def span(ends: Sequence[int]) -> str:
     least, most = ends
     return str(least) if least == most else f"{least} to {most}"
-
-
-def _measured(puzzle: Puzzle, rows: Rows) -> Iterator[tuple[str, int, Row]]:
-    if hasattr(rows, "data"):  # a data set: reading its table is far faster
-        batches = rows.data.drop(["search_path", "solution"]).to_batches()
-        listed = (row for batch in batches for row in batch.to_pylist())
-    else:
-        listed = (rows[index] for index in range(len(rows)))
-    for row in listed:
-        for name, size in puzzle.measures(puzzle.problem(row)).items():
-            yield name, size, row

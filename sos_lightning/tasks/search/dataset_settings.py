@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sos_lightning.errors import require, require_whole
+from sos_lightning.tasks.search.problem_files import read_problems
 from sos_lightning.tasks.search.records import Recorder
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class Settings:
     @cached_property
     def excluded(self) -> frozenset[str]:
         puzzle = self.puzzle
-        rows = puzzle.read_problems(self.exclude) if self.exclude else []
+        rows = read_problems(puzzle, self.exclude) if self.exclude else []
         return frozenset(puzzle.key(puzzle.problem(row)) for row in rows)
 
     def stored(self) -> dict[str, Any]:

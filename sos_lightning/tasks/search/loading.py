@@ -49,7 +49,9 @@ def puzzle_of(stored: Mapping[str, Any]) -> Puzzle:
 
 def example_arguments(card: Mapping[str, Any]) -> list[str] | None:
     """What to try after `solve --model DIR`, from the model's task. None if that is no puzzle."""
-    return puzzle_of(card).example(card.get("trained_on", {})) if "dialect" in card else None
+    if "dialect" not in card:
+        return None
+    return puzzle_of(card).coverage.example(card.get("trained_on", {}))
 
 
 @lru_cache(maxsize=16)

@@ -19,45 +19,74 @@ TRACES = ("search_path", "trace", "trajectory", "trajectories", "completion")
 MAX_TRACE_CHARACTERS = 100_000_000
 
 
+class Layout:
+    """Finds a puzzle's problems in what people write. Each file gets one of its own."""
+
+    def __init__(self, puzzle: Puzzle) -> None:
+        self.puzzle = puzzle
+
+    @property
+    def columns(self) -> Sequence[str]:
+        """Any one of these holds a problem."""
+        return (self.puzzle.field,)
+
+    other_columns: Sequence[str] = ()
+    """What else `fields` reads."""
+
+    def fields(self, values: Mapping[str, Any], trace: str) -> dict[str, Any]:
+        """A row's problem: from its columns, or else from its trace. What is unknown is None."""
+        puzzle = self.puzzle
+        if not is_blank(values.get(puzzle.field)):
+            return puzzle.row(puzzle.problem(values))
+        stated = puzzle.dialects.stated_problem(trace)
+        return {puzzle.field: None} if stated is None else puzzle.row(stated)
+
+    def require_known(self, fields: Mapping[str, Any]) -> None:
+        name = self.puzzle.field
+        require(fields[name] is not None, f"no {name}, and no trace that states a problem")
+
+    def parse(self, words: Sequence[str]) -> Any:
+        puzzle = self.puzzle
+        return puzzle.problem({puzzle.field: ("\n" if puzzle.multiline else " ").join(words)})
+
+
+def parse_problem(puzzle: Puzzle, words: Sequence[str]) -> Any:
+    """The problem on a command line."""
+    return puzzle.layout(puzzle).parse(words)
+
+
 def read_problems(puzzle: Puzzle, path: str | Path) -> list[dict[str, Any]]:
-    rows = []
+    """A file's rows, with `search_path` where it has a trace."""
+    layout, stated_problem, rows = puzzle.layout(puzzle), puzzle.dialects.stated_problem, []
     for record in read_records(
-        path, (puzzle.field, *TRACES), multiline=puzzle.multiline, skip_headers=True
+        path,
+        (*layout.columns, *TRACES),
+        optional=layout.other_columns,
+        multiline=puzzle.multiline,
+        skip_headers=True,
     ):
         with located(record):
             values = record.values
             if BARE in values:
-                is_trace = puzzle.dialects.stated_problem(str(values[BARE])) is not None
+                is_trace = stated_problem(str(values[BARE])) is not None
                 values = {"search_path" if is_trace else puzzle.field: values[BARE]}
             text = first(values, TRACES)
-            for trace in (
-                [""] if is_blank(text) else traces_in(text, puzzle.dialects.stated_problem)
-            ):
-                row = _problem(puzzle, values, trace)
-                require(row, f"no {puzzle.field}, and no trace that states one")
+            for trace in [""] if is_blank(text) else traces_in(text, stated_problem):
+                layout.require_known(row := layout.fields(values, trace))
                 rows.append({**row, "search_path": trace} if trace else row)
     return rows
 
 
 def read_traces(puzzle: Puzzle, path: str | Path) -> list[dict[str, Any]]:
-    rows = []
-    for record in read_records(
-        path, TRACES, optional=[puzzle.field], multiline=True, skip_headers=True
-    ):
+    """A file's traces, under `search_path`. The problem's fields are None if it is unknown."""
+    layout, rows = puzzle.layout(puzzle), []
+    optional = (*layout.columns, *layout.other_columns)
+    for record in read_records(path, TRACES, optional=optional, multiline=True, skip_headers=True):
         with located(record):
             text = first(record.values, (*TRACES, BARE))
             for trace in traces_in(text, puzzle.dialects.stated_problem):
-                row = _problem(puzzle, record.values, trace) or {puzzle.field: None}
-                rows.append({**row, "search_path": trace})
+                rows.append({**layout.fields(record.values, trace), "search_path": trace})
     return rows
-
-
-def _problem(puzzle: Puzzle, values: Mapping[str, Any], trace: str) -> dict[str, Any]:
-    """The problem's fields: from its column, or else from the trace, or else none."""
-    if not is_blank(values.get(puzzle.field)):
-        return puzzle.row(puzzle.problem(values))
-    stated = puzzle.dialects.stated_problem(trace)
-    return {} if stated is None else puzzle.row(stated)
 
 
 @contextmanager

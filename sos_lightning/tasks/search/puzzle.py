@@ -6,22 +6,19 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from random import Random
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sos_lightning.errors import UserError
-from sos_lightning.tasks.search import coverage, problem_files
+from sos_lightning.tasks.search.coverage import Coverage
 from sos_lightning.tasks.search.dialect import Dialects
-from sos_lightning.tasks.search.events import Visit
+from sos_lightning.tasks.search.grading import Grading
+from sos_lightning.tasks.search.problem_files import Layout
 from sos_lightning.tasks.search.source import Source
 from sos_lightning.tasks.search.teachers import TEACHERS, Teacher, cheapest_path
 from sos_lightning.tasks.search.word_dialect import WordDialect, sampled_words
-from sos_lightning.tasks.task import Row, Rows, Split
-
-if TYPE_CHECKING:
-    from sos_lightning.tasks.search.verifier import Verdict
+from sos_lightning.tasks.task import Row, Split
 
 
 class Puzzle(ABC):
@@ -103,7 +100,33 @@ class Puzzle(ABC):
         """A problem's sizes. A model records their ranges, to tell an unfamiliar problem."""
         return {"words": len(self.spell_problem(problem).split())}
 
-    # From here on: for a puzzle with shortcuts or formats of its own, as Countdown has.
+    def title(self, problem: Any) -> str:
+        return " ".join(self.spell_problem(problem).split())
+
+    def show_state(self, state: Any) -> str:
+        return self.spell_state(state)
+
+    def answer(self, problem: Any, moves: Sequence[Any]) -> str:
+        """A solution as one line for a person."""
+        return ", ".join(map(self.spell_move, moves))
+
+    # What follows from the rules. A puzzle may know a shortcut.
+
+    longest_path: int = 1000
+
+    def canonical(self, state: Any) -> Hashable:
+        """The same value for states that differ only in how they are written."""
+        return state
+
+    def apply(self, problem: Any, state: Any, move: Any) -> Any | None:
+        """The state that `move` leads to, or None if it is illegal."""
+        return next((after for legal, after in self.moves(problem, state) if legal == move), None)
+
+    def solve(self, problem: Any) -> tuple[Any, ...] | None:
+        """The moves of a cheapest solution, or None if there is none."""
+        return cheapest_path(self, problem)
+
+    # What is stored
 
     name: str = ""
     options: Mapping[str, Any] = MappingProxyType({})
@@ -115,68 +138,11 @@ class Puzzle(ABC):
     multiline: bool = False
     """Problems span lines, so in a plain text file a blank line parts them."""
 
-    source: type[Source] = Source
-    default_teacher: str = "astar"
-    mixes: Mapping[str, Sequence[str]] = MappingProxyType({})
-    """Names that stand for a teacher drawn afresh for each problem, from a list."""
-
-    metrics: tuple[str, ...] = ("accuracy", "optimal", "explored", "errors")
-    error_kinds: tuple[str, ...] = ("rule", "exploration", "formatting", "other")
-    longest_path: int = 1000
-
-    @cached_property
-    def dialects(self) -> Dialects:
-        """The first is the default."""
-        return Dialects({"words": WordDialect(self)})
-
-    def teachers(self) -> dict[str, Teacher]:
-        return dict(TEACHERS)
-
-    def baselines(self, problem: Any) -> Sequence[str]:
-        """The teachers that `evaluate` compares a model with. None, if they would be too slow."""
-        return ("astar", "depth-first", "breadth-first")
-
     def identity(self) -> dict[str, Any]:
         """What models, data sets and results store, from which `puzzle_of` builds it again."""
         path = f"{type(self).__module__}.{type(self).__qualname__}"
         options = {"puzzle_options": dict(self.options)} if self.options else {}
         return {"puzzle": self.name or path, **options}
-
-    def canonical(self, state: Any) -> Hashable:
-        """The same value for states that differ only in how they are written."""
-        return state
-
-    def apply(self, problem: Any, state: Any, move: Any) -> Any | None:
-        """The state that `move` leads to, or None if it is illegal."""
-        return next((after for legal, after in self.moves(problem, state) if legal == move), None)
-
-    def slip(self, problem: Any, state: Any, move: Any) -> str:
-        """Which of `error_kinds` an illegal move is."""
-        return "rule"
-
-    def solve(self, problem: Any) -> tuple[Any, ...] | None:
-        """The moves of a cheapest solution, or None if there is none."""
-        return cheapest_path(self, problem)
-
-    def is_optimal(self, problem: Any, moves: Sequence[Any]) -> bool:
-        """Whether a solution is as cheap as any."""
-
-        def total(path: Sequence[Any]) -> float:
-            state, cost = self.start(problem), 0.0
-            for move in path:
-                cost += self.cost(problem, state, move)
-                state = self.apply(problem, state, move)
-            return cost
-
-        return total(moves) <= total(self.solve(problem) or ()) + 1e-9
-
-    def looser_check(self, problem: Any, prompt: Visit | None, chain: Sequence[Any]) -> bool | None:
-        """The verdict of a check that published figures rest on, if there is one."""
-        return None
-
-    def score(self, problem: Any, verdict: Verdict) -> float:
-        """0 if unsolved, else from 1 down to a half at the budget."""
-        return max(0.0, 1 - verdict.explored / (2 * self.budget)) if verdict.solved else 0.0
 
     def key(self, problem: Any) -> str:
         """The same text for problems that count as the same."""
@@ -203,46 +169,30 @@ class Puzzle(ABC):
         except Exception as error:
             raise UserError(f"cannot read the problem {text[:200]!r}: {error!r}") from error
 
-    def parse(self, words: Sequence[str]) -> Any:
-        """The problem on `solve`'s command line."""
-        return self.problem({self.field: ("\n" if self.multiline else " ").join(words)})
-
-    def read_problems(self, path: str | Path) -> list[dict[str, Any]]:
-        """A file's rows, with `search_path` where it has a trace."""
-        return problem_files.read_problems(self, path)
-
-    def read_traces(self, path: str | Path) -> list[dict[str, Any]]:
-        """A file's traces, under `search_path`. The problem's fields are None if it is unknown."""
-        return problem_files.read_traces(self, path)
-
     def spell_solution(self, moves: Sequence[Any]) -> Any:
         """A solution as the field of a file: text, or a list of it."""
         return [self.spell_move(move) for move in moves]
 
-    def answer(self, problem: Any, moves: Sequence[Any]) -> str:
-        """A solution as one line for a person."""
-        return ", ".join(map(self.spell_move, moves))
+    # The parts that a puzzle may replace with its own
 
-    def title(self, problem: Any) -> str:
-        return " ".join(self.spell_problem(problem).split())
+    source: type[Source] = Source
+    layout: type[Layout] = Layout
+    default_teacher: str = "astar"
+    mixes: Mapping[str, Sequence[str]] = MappingProxyType({})
+    """Names that stand for a teacher drawn afresh for each problem, from a list."""
 
-    def show_state(self, state: Any) -> str:
-        return self.spell_state(state)
+    def teachers(self) -> dict[str, Teacher]:
+        return dict(TEACHERS)
 
-    def ranges(self, rows: Rows) -> coverage.Ranges:
-        return coverage.ranges_of(self, rows)
+    @cached_property
+    def dialects(self) -> Dialects:
+        """The first is the default."""
+        return Dialects({"words": WordDialect(self)})
 
-    def show_ranges(self, ranges: coverage.Ranges) -> str:
-        return ", ".join(f"{coverage.span(ends)} {name}" for name, ends in ranges.items())
+    @cached_property
+    def grading(self) -> Grading:
+        return Grading(self)
 
-    def longest(self, rows: Rows) -> Rows:
-        """Rows whose prompts fit a context only if all do."""
-        return coverage.largest_of(self, rows)
-
-    def example(self, ranges: coverage.Ranges) -> list[str]:
-        """The arguments of `solve` for a problem that suits a model trained on `ranges`."""
-        return self.spell_problem(self.draw(Random(0))).splitlines()
-
-    def describe(self, problems: Sequence[Any]) -> dict[str, Any]:
-        """What an evaluation's summary says about its problems."""
-        return {}
+    @cached_property
+    def coverage(self) -> Coverage:
+        return Coverage(self)

@@ -13,6 +13,7 @@ from sos_lightning.errors import UserError, require, require_chance
 from sos_lightning.tasks.puzzles import DEFAULT
 from sos_lightning.tasks.search.coverage import widened
 from sos_lightning.tasks.search.loading import load_puzzle
+from sos_lightning.tasks.search.problem_files import read_problems
 from sos_lightning.tasks.search.repair import guide
 from sos_lightning.tasks.search.tokenizer import UNKNOWN
 from sos_lightning.tasks.search.verifier import Replay, Verdict, spelled
@@ -78,7 +79,7 @@ class SearchTask(Task):
         self.slip_cost = slip_cost
         self.repeat_cost = repeat_cost
         self.suboptimal = suboptimal
-        self.metrics = self.puzzle.metrics
+        self.metrics = self.puzzle.grading.metrics
         self.stop_strings = self.text.stop_strings
 
     def rows(self, source: str, split: Split) -> Rows:
@@ -89,7 +90,7 @@ class SearchTask(Task):
 
             return open_split(path, "test_inputs" if split == "test" else split, puzzle)
 
-        everything = puzzle.read_problems(path)
+        everything = read_problems(puzzle, path)
         rows = [row for row in everything if puzzle.split(puzzle.problem(row)) == split]
         require(
             rows,
@@ -101,7 +102,7 @@ class SearchTask(Task):
     def all_rows(self, source: str) -> Rows:
         if Path(source).is_dir():
             return self.rows(source, "test")
-        return self.puzzle.read_problems(source)
+        return read_problems(self.puzzle, source)
 
     def prompt(self, row: Row, tokenizer: PreTrainedTokenizerBase) -> list[int]:
         start = tokenizer.bos_token_id
@@ -114,7 +115,7 @@ class SearchTask(Task):
         return [start, *tokens]
 
     def longest_prompts(self, rows: Rows) -> Rows:
-        return self.puzzle.longest(rows)
+        return self.puzzle.coverage.longest(rows)
 
     def card(self, rows: Rows, earlier: Mapping[str, Any]) -> dict[str, Any]:
         identity = self.puzzle.identity()
@@ -128,7 +129,7 @@ class SearchTask(Task):
                 learned == self.dialect,
                 f"the model writes the {learned} dialect, but the task's is {self.dialect}",
             )
-        trained_on = widened(self.puzzle.ranges(rows), earlier.get("trained_on", {}))
+        trained_on = widened(self.puzzle.coverage.ranges(rows), earlier.get("trained_on", {}))
         own = {"dialect": self.dialect, "budget": self.budget, "trained_on": trained_on}
         return super().card(rows, earlier) | identity | own
 
@@ -221,7 +222,7 @@ class SearchTask(Task):
         if not verdict.solved:
             return 0.0
         if self.step_cost is None:
-            score = self.puzzle.score(self.puzzle.problem(row), verdict)
+            score = self.puzzle.grading.score(self.puzzle.problem(row), verdict.explored)
         else:
             score = max(0.0, 1 - self.step_cost * (verdict.explored + 1))
         return score if verdict.optimal else score * self.suboptimal

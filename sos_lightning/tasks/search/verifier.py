@@ -63,12 +63,13 @@ def judge(puzzle: Puzzle, row: Row) -> dict[str, Any]:
     """A row's problem, which it may lack, with the verdict and score of its trace."""
     stated = {name: value for name, value in row.items() if name != "search_path"}
     if None in stated.values():
-        errors = {**dict.fromkeys(puzzle.error_kinds, 0), "formatting": 1}
-        published = False if "accuracy_published" in puzzle.metrics else None
+        errors = {**dict.fromkeys(puzzle.grading.error_kinds, 0), "formatting": 1}
+        published = False if "accuracy_published" in puzzle.grading.metrics else None
         return {**stated, **Verdict(False, published, 0, errors, None).fields(), "score": 0.0}
     problem = puzzle.problem(row)
     verdict = verify(puzzle, problem, row["search_path"])
-    return {**puzzle.row(problem), **verdict.fields(), "score": puzzle.score(problem, verdict)}
+    score = puzzle.grading.score(problem, verdict.explored) if verdict.solved else 0.0
+    return {**puzzle.row(problem), **verdict.fields(), "score": score}
 
 
 def play_out(puzzle: Puzzle, problem: Any, moves: Iterable[Any]) -> Any | None:
@@ -115,7 +116,7 @@ class Replay:
     def run(self, events: Iterable[Event], truncated: bool = False) -> Verdict:
         """If a token limit `truncated` the trace, its last event may be a stub, and is no slip."""
         puzzle, problem = self.puzzle, self.problem
-        errors, kind, slipped = dict.fromkeys(puzzle.error_kinds, 0), None, []
+        errors, kind, slipped = dict.fromkeys(puzzle.grading.error_kinds, 0), None, []
         for event in events:
             step = self.explored
             if kind := self.check(event):
@@ -136,18 +137,18 @@ class Replay:
         unsolved = "false goal" if self.finished else "gave up" if self.gave_up else ending
         return Verdict(
             solved=solved,
-            solved_published=puzzle.looser_check(problem, self.prompt, self.chain),
+            solved_published=puzzle.grading.looser_check(problem, self.prompt, self.chain),
             explored=self.explored,
             errors=errors,
             solution=puzzle.spell_solution(self.chain) if solved else None,
-            optimal=solved and puzzle.is_optimal(problem, self.chain),
+            optimal=solved and puzzle.grading.is_optimal(problem, self.chain),
             stopped="solved" if solved else unsolved,
             slipped=tuple(slipped),
             repeated=tuple(self._repeated),
         )
 
     def check(self, event: Event) -> str | None:
-        """Take the next event. Returns one of the puzzle's `error_kinds`, or None."""
+        """Take the next event. Returns one of the grading's `error_kinds`, or None."""
         first, self._started = not self._started, True
         if isinstance(event, Explore):
             return self._check_step(event)
@@ -211,7 +212,7 @@ class Replay:
         except Exception:  # The rules need not hold up on a state that a model made up.
             after = None
         if after is None:
-            slip: str | None = puzzle.slip(self.problem, self.state, move)
+            slip: str | None = puzzle.grading.slip(move)
         else:
             same = after == event.state or puzzle.canonical(after) == key
             slip = None if same else "other"

@@ -1,70 +1,51 @@
-"""Problems and traces from files, in the layouts that people publish them in."""
+"""Countdown's problems, in the layouts that people publish them in."""
 
 import re
 import reprlib
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 from sos_lightning.errors import UserError, require
-from sos_lightning.files.records import BARE, read_records
 from sos_lightning.tasks.countdown.dialects import BY_NAME
-from sos_lightning.tasks.countdown.problem import check_problem
-from sos_lightning.tasks.search.problem_files import TRACES, first, is_blank, located, traces_in
+from sos_lightning.tasks.countdown.problem import Problem, check_problem
+from sos_lightning.tasks.search.problem_files import (
+    Layout,
+    is_blank,
+)
 
-_NUMBERS = ("nums", "numbers", "puzzles", "puzzle", "input")
-_USED = (*_NUMBERS, *TRACES, "target", "output")
 _MAX_CELL_CHARACTERS = 1000
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d{1,2})?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,\s]\d{3})+")
 
 
-def read_problems(path: str | Path, target: int | None = None) -> list[dict[str, Any]]:
-    """Rows with `nums` and `target`, and with `search_path` where the file has a trace.
+class CountdownLayout(Layout):
+    """Holds a file to one meaning of `input` and `output`.
 
-    `target` is for a file that gives none. It must agree with any that the file does give.
+    The puzzle's own target is for a file that gives none. It must agree with any that the file
+    does give.
     """
-    layout, rows = _Layout(target), []
-    for record in read_records(path, (*_NUMBERS, *TRACES), optional=_USED, skip_headers=True):
-        with located(record):
-            values = record.values
-            if BARE in values:
-                bare = values[BARE]
-                is_trace = isinstance(bare, str) and BY_NAME.stated_problem(bare)
-                values = {"search_path" if is_trace else "nums": bare}
-            text = first(values, TRACES)
-            for trace in [""] if is_blank(text) else traces_in(text, BY_NAME.stated_problem):
-                row = layout.problem(values, trace)
-                require(row["nums"] is not None, "no numbers, and no trace that states a problem")
-                require(row["target"] is not None, "no target: add that column, or give --target")
-                rows.append({**row, "search_path": trace} if trace else row)
-    return rows
 
+    columns = ("nums", "numbers", "puzzles", "puzzle", "input")
+    other_columns = ("target", "output")
 
-def read_traces(path: str | Path, target: int | None = None) -> list[dict[str, Any]]:
-    """Rows with `search_path`, `nums` and `target`.
-
-    The problem comes from the columns, or else from the trace's first line, or else is None.
-    """
-    layout, rows = _Layout(target), []
-    for record in read_records(path, TRACES, optional=_USED, skip_headers=True, multiline=True):
-        with located(record):
-            for trace in traces_in(first(record.values, (*TRACES, BARE)), BY_NAME.stated_problem):
-                rows.append({**layout.problem(record.values, trace), "search_path": trace})
-    return rows
-
-
-class _Layout:
-    """Finds each row's problem, and holds a file to one meaning of `input` and `output`."""
-
-    def __init__(self, target: int | None) -> None:
-        self.given = target
+    def __init__(self, puzzle: Any) -> None:
+        super().__init__(puzzle)
+        self.given: int | None = puzzle.target
         self.output_is_target: bool | None = None
 
-    def problem(self, values: Mapping[str, Any], trace: str) -> dict[str, Any]:
+    def parse(self, words: Sequence[str]) -> Problem:
+        require(self.given is not None, "a Countdown problem needs a --target")
+        nums = [int(word) if word.isdecimal() else word for word in " ".join(words).split()]
+        return check_problem(nums, self.given)
+
+    def require_known(self, fields: Mapping[str, Any]) -> None:
+        require(fields["nums"] is not None, "no numbers, and no trace that states a problem")
+        require(fields["target"] is not None, "no target: add that column, or give --target")
+
+    def fields(self, values: Mapping[str, Any], trace: str) -> dict[str, Any]:
         nums, target = self._from_columns(values)
         if (nums is None or target is None) and (stated := BY_NAME.stated_problem(trace)):
             nums = list(stated.nums) if nums is None else nums
@@ -79,7 +60,7 @@ class _Layout:
 
     def _from_columns(self, values: Mapping[str, Any]) -> tuple[list[int] | None, int | None]:
         target = None if is_blank(values.get("target")) else _whole(values["target"], "target")
-        column = next((name for name in _NUMBERS if not is_blank(values.get(name))), None)
+        column = next((name for name in self.columns if not is_blank(values.get(name))), None)
         if column is None:
             return None, target
         nums = _numbers(values[column], column)
