@@ -144,11 +144,6 @@ def _write_failure(error: BaseException | None, written: Path) -> str | None:
         for cause in map(os.strerror, _NO_ROOM):
             if cause in str(error):
                 return cause
-        # Given a path, torch.save keeps not even those.
-        if "inline_container.cc" in str(error) and (
-            "file write failed" in str(error) or "unexpected pos" in str(error)
-        ):
-            return "the write was cut short; is the disk full?"
         error = error.__cause__ or error.__context__
     return None
 

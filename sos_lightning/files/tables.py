@@ -75,7 +75,7 @@ def find_header(text: str, path: Path, keys: Collection[str]) -> Header:
     titles = [line for n, line in top.items() if n < header.number and "sep=" not in line[:5]]
     if titles:
         above = top.get(header.number - 1, "#")
-        as_wide = len(_trimmed(_cells(above, header.separator))) == len(header.names)
+        as_wide = sum(map(bool, _cells(above, header.separator))) == len(header.names)
         like_rows = as_wide and not above.startswith("#") and len(titles) * len(header.names) > 1
         require(
             not (like_rows or header.may_be_a_sentence),

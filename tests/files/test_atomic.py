@@ -93,7 +93,7 @@ def test_an_error_in_the_block_passes_through_and_leaves_the_old_file(tmp_path):
     assert os.listdir(tmp_path) == ["out"]
 
 
-@pytest.mark.parametrize("library", ["python", "torch", "torch by path", "safetensors", "pyarrow"])
+@pytest.mark.parametrize("library", ["python", "torch", "safetensors", "pyarrow"])
 def test_a_full_disk_is_named_and_leaves_the_last_good_folder(tmp_path, library):
     import pyarrow.parquet
     import safetensors.torch
@@ -107,13 +107,12 @@ def test_a_full_disk_is_named_and_leaves_the_last_good_folder(tmp_path, library)
     save = {
         "python": lambda path: write_text(path, "x" * 5000),
         "torch": save_to_handle,
-        "torch by path": lambda path: torch.save(weights, path),
         "safetensors": lambda path: safetensors.torch.save_file(weights, path),
         "pyarrow": lambda path: pyarrow.parquet.write_table(table, path),
     }[library]
     write(tmp_path / "out", "folder", "old")
     with (
-        pytest.raises(UserError, match=r"cannot write .*out.*(too large|disk full)"),
+        pytest.raises(UserError, match=r"cannot write .*out.*too large"),
         small_disk(),
         atomic_folder(tmp_path / "out") as folder,
     ):

@@ -1,5 +1,6 @@
 import json
 
+import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -59,3 +60,13 @@ def test_a_workbook_is_refused_unless_its_export_lies_beside_it(tmp_path):
     with pytest.raises(UserError, match=r"code\.xlsx is a workbook"):
         read(tmp_path, ["math"])
     assert read(tmp_path, ["code"]) == {"train": ["code", "math"]}
+
+
+def test_a_data_set_card_gives_a_folders_splits(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / ".cache")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    files = {"train": "math", "validation": "code", "dev": "hints"}
+    listed = [{"split": split, "path": f"{name}.parquet"} for split, name in files.items()]
+    card = json.dumps([{"config_name": "default", "data_files": listed}])
+    (tmp_path / "README.md").write_text(f"---\nconfigs: {card}\n---\n")
+    assert read(tmp_path, files.values(), ".parquet") == {"train": ["math"], "validation": ["code"]}

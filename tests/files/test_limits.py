@@ -1,6 +1,7 @@
 import gzip
 import tracemalloc
 
+import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -67,7 +68,9 @@ def test_parquet_is_measured_with_its_repeats_written_out(tmp_path, value, encod
         next(save(300))
 
 
-def test_a_folder_that_datasets_reads_is_measured_first(tmp_path):
+def test_a_folder_that_datasets_reads_is_measured_first(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / ".cache")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
     (tmp_path / "data").mkdir()
     shard = tmp_path / "data/train-00000-of-00001.parquet"
     pq.write_table(pa.table({"prompt": [LONG] * 300}), shard)

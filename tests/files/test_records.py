@@ -37,6 +37,7 @@ SAVED_AS = {
     "title.csv": "Prompt\n\n" + CSV,
     "sentence-title.csv": "Prompt, second batch\n\n" + CSV,
     "details.csv": "# Exported, today\n# By me, alone\n" + CSV,
+    "groups.csv": ",Texts\n" + CSV,
     "padded-title.csv": "Prompt,\n,\n" + CSV,
     "blanks.csv": CSV.replace("\n", "\n\n,\n  \n"),
     "trailing.csv": CSV.replace("\n", ",\n"),
@@ -225,7 +226,7 @@ def test_json_round_trips(read, prompts, indent):
     st.sampled_from(["\n", "\r\n"]),
 )
 def test_tables_round_trip(read, rows, separator, encoding, line_end):
-    text = table(rows, separator).replace(f"prompt{separator}", f'"prompt"{separator}')
+    text = table(rows, separator).replace("prompt", '"prompt"').replace("note", '"note"')
     assert read("any.csv", text.replace("\n", line_end).encode(encoding)) == rows
 
 

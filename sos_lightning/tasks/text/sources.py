@@ -78,6 +78,7 @@ def open_source(
     for name in chosen.values():
         require(name in splits, f"{source} has no split {name!r}, only {', '.join(splits)}")
     usual = [name for name in splits if name in _SPLITS and name not in chosen.values()]
+    usual.sort(key=lambda name: name == _SPLITS[name])  # `validation` outranks `dev`
     names = {_SPLITS[name]: name for name in usual} | dict(chosen)
     if not names and len(splits) == 1:
         names = {"train": next(iter(splits))}
@@ -125,7 +126,7 @@ def _data_files(folder: Path) -> list[Path]:
         if not any(part.startswith(".") for part in path.parts)
         if not _ABOUT_THE_DATA.fullmatch(path.name)
     ]
-    read = [path for path in paths if suffix_of(path) in SUFFIXES]
+    read = [path for path in paths if (suffix_of(path) or path.suffix) in (*SUFFIXES, ".gz")]
     stems = {_stem(part) for path in read for part in path.parts}
     return read + [p for p in paths if suffix_of(p) in REFUSED and _stem(p.name) not in stems]
 
