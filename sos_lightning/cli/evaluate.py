@@ -93,7 +93,7 @@ def _search(parsed: argparse.Namespace, policy: "Policy", task: SearchTask, sour
         rows = _first(task.all_rows(source), parsed.limit, source)
     theirs = read_outcomes(task.puzzle, parsed.against, rows) if parsed.against else None
     lines = search(policy, task, rows, parsed.sampling, parsed.seed, parsed.samples)
-    return *analyze(policy, task, rows, lines), theirs
+    return *analyze(policy, task, rows, lines, source), theirs
 
 
 def _answer(parsed: argparse.Namespace, policy: "Policy", task: Task, source: str) -> Result:

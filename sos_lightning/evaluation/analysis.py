@@ -1,7 +1,10 @@
 """The summary of a model's searches, beside those of its teachers."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
+from pathlib import Path
+from random import Random
 from typing import Any
 
 from tqdm import tqdm
@@ -21,29 +24,34 @@ from sos_lightning.models import Policy
 from sos_lightning.rollout.episodes import continuations
 from sos_lightning.tasks import Row
 from sos_lightning.tasks.search import SearchTask, Verdict, puzzle_of, verify
+from sos_lightning.tasks.search.dataset import teacher_options
 from sos_lightning.tasks.search.events import Event, Explore
-from sos_lightning.tasks.search.records import find_teacher
+from sos_lightning.tasks.search.records import Recorder, find_teacher
 
 Marks = list[dict[str, bool]]
 """Fields to add to each problem's lines."""
 
 
 def analyze(
-    policy: Policy, task: SearchTask, rows: Sequence[Row], lines: Sequence[Row]
+    policy: Policy, task: SearchTask, rows: Sequence[Row], lines: Sequence[Row], source: str
 ) -> tuple[dict[str, Any], list[Row]]:
-    """The summary of `search`'s lines, and the lines with what the teachers made of each."""
+    """The summary of `search`'s lines, and the lines with what the teachers made of each.
+
+    `source` is the data set or the file that the rows come from.
+    """
     puzzle, firsts, samples = task.puzzle, first_samples(lines), len(lines) // len(rows)
-    failed = [puzzle.problem(line) for line in firsts if not line["solved"]]
+    failed = [line for line in firsts if not line["solved"]]
     summary = describe(puzzle, firsts) | {
-        "unsolvable": sum(puzzle.solve(problem) is None for problem in failed),
+        "failures": dict(Counter(line["stopped"] for line in failed).most_common()),
+        "unsolvable": sum(puzzle.solve(puzzle.problem(line)) is None for line in failed),
         "outside_training_range": sum(is_unfamiliar(policy, row) for row in rows),
         "moves": move_shares(puzzle, _searches(task, firsts, "trace", task.dialect)),
     }
     if samples > 1:
         summary |= by_samples(lines, samples)
     marks: Marks = [{} for _ in rows]
-    if all(row.get("strategy") and row.get("search_path") for row in rows):
-        summary |= _beside_own_teachers(policy, task, rows, firsts, marks)
+    if Path(source).is_dir() and (searched := _real_searches(task, rows, Path(source))):
+        summary |= _beside_own_teachers(policy, task, searched, firsts, marks)
     summary |= _beside_baselines(policy, task, firsts, marks)
     return summary, [{**line, **marks[place // samples]} for place, line in enumerate(lines)]
 
@@ -52,6 +60,24 @@ def is_unfamiliar(policy: Policy, row: Row) -> bool:
     """Whether the problem lies outside the ranges that the model was trained on."""
     card = policy.card.get("task", {})
     return "trained_on" in card and puzzle_of(card).coverage.is_outside(row, card["trained_on"])
+
+
+def _real_searches(task: SearchTask, rows: Sequence[Row], folder: Path) -> Sequence[Row]:
+    """A data set's rows, with traces that did not know the way beforehand. None, if there are none.
+
+    A trace that was thinned with hindsight is no search, so its teacher searches again.
+    """
+    puzzle, options = task.puzzle, teacher_options(folder)
+    names = {row["strategy"] for row in rows}
+    if "optimal" in names:
+        return []
+    if not options.pop("drop", 0):
+        return rows
+    if not names <= puzzle.teachers().keys():  # A data set must not choose what code runs.
+        return []
+    teachers = {name: Recorder(puzzle, name, task.dialect, options) for name in names}
+    problems = [(teachers[row["strategy"]], puzzle.problem(row)) for row in rows]
+    return [teacher(problem, Random(puzzle.key(problem))) for teacher, problem in problems]
 
 
 def _beside_own_teachers(
@@ -65,6 +91,7 @@ def _beside_own_teachers(
         mark["teacher_solved"] = verdict.solved
     return {
         "teachers": {
+            "searcher": ", ".join(sorted({row["strategy"] for row in rows})),
             "within_limits": accuracy([verdict.solved for verdict in held]),
             "unlimited": accuracy(taught),
             **by_steps([n for n in steps if n is not None], len(rows)),

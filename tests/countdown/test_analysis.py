@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from sos_lightning.algorithms.actions import Actions
+from sos_lightning.cli import evaluate as command
 from sos_lightning.cli import model_options
 from sos_lightning.cli.main import prepare
 from sos_lightning.errors import UserError
@@ -20,12 +21,11 @@ from sos_lightning.evaluation.statistics import (
     paired_test,
     pass_at,
 )
-from sos_lightning.files.atomic import write_jsonl
+from sos_lightning.files.atomic import write_json, write_jsonl
 from sos_lightning.rollout.sampler import Samples
 from sos_lightning.tasks.countdown import CountdownTask, Problem, dialects
 from sos_lightning.tasks.countdown.dialects import BY_NAME
 from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
-from sos_lightning.tasks.search import SearchTask
 from tests.countdown.traces import record
 
 EASY = Problem((3, 4, 5), 17)
@@ -105,7 +105,8 @@ def test_a_step_ends_with_its_last_token_even_if_it_is_garbled():
 @pytest.fixture
 def evaluate(tmp_path, monkeypatch):
     """The command, with a model that writes `answers` in turn and values a token by its place."""
-    tokenizer = CountdownTask().tokenizer()
+    tokenizer = CountdownTask("compact").tokenizer()
+    write_json(tmp_path / "manifest.json", {"format_version": 1, "settings": {}, "splits": {}})
 
     def run(rows, answers, *options, context=256, critic=None):
         def sample(policy, prompts, sampling, seeds, stop_strings):
@@ -118,9 +119,9 @@ def evaluate(tmp_path, monkeypatch):
         policy = SimpleNamespace(tokenizer=tokenizer, context=context, critic=critic, card=card)
         monkeypatch.setattr(searching, "sample", sample)
         monkeypatch.setattr(model_options, "chosen_policy", lambda *_, **__: policy)
-        monkeypatch.setattr(SearchTask, "all_rows", lambda *_: rows)
+        monkeypatch.setattr(command, "open_split", lambda *_: rows)
         out = tmp_path / "out.jsonl"
-        line = ["evaluate", "--model=scripted", "--problems=given", f"--out={out}", *options]
+        line = ["evaluate", "--model=scripted", f"--problems={tmp_path}", f"--out={out}", *options]
         summary = prepare(line)()
         return summary, [json.loads(text) for text in out.read_text().splitlines()]
 
@@ -143,6 +144,14 @@ def test_the_summary_matches_a_count_by_hand(evaluate, tmp_path):
     assert [line["difficult"] for line in lines] == [False, False, False, True]
     assert not {"values", "sample"} & lines[0].keys()
     assert json.loads((tmp_path / "summary.json").read_text()) == {"format_version": 1} | summary
+
+
+def test_each_failed_search_has_its_reason_and_the_summary_counts_them(evaluate):
+    answers = ["fail", DIRECT, "3 + 4 7 17 goal", "3 + 4 7", DETOUR, "3 + 4 7 fail"]
+    summary, lines = evaluate(taught(EASY) * 6, answers, "--budget=3")
+    reasons = ["gave up", "solved", "false goal", "ended", "step budget", "gave up"]
+    assert [line["stopped"] for line in lines] == reasons
+    assert summary["failures"] == {"gave up": 2, "false goal": 1, "ended": 1, "step budget": 1}
 
 
 def test_strategies_and_teachers_are_held_to_the_same_context_and_budget(evaluate):
@@ -205,7 +214,7 @@ def test_a_critic_gives_a_value_for_each_explored_step(evaluate):
 
 
 def test_six_numbers_skip_the_strategies_and_say_so(evaluate):
-    summary, _ = evaluate([{"nums": [1, 2, 3, 4, 5, 6], "target": 9973}], ["fail"])
+    summary, _ = evaluate([record(Problem((1, 2, 3, 4, 5, 6), 9973), "bfs-sum-1")], ["fail"])
     assert "too slow" in summary["strategies_skipped"]
     assert not {"strategies", "difficult_set"} & summary.keys()
 

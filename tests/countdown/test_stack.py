@@ -83,13 +83,21 @@ def test_a_slip_is_charged_at_its_step_and_a_stub_at_the_token_limit_is_not():
     assert scores.values[0] == CountdownTask("stack").score([row], [slipped], [True]).values[0] > 0
 
 
+def test_a_clean_search_that_is_cut_off_at_any_token_has_no_slip():
+    task = CountdownTask("stack")
+    row = Recorder(COUNTDOWN, "dfs-sum", "stack")(Problem((12, 30, 7, 9), 1000), Random(0))
+    words = task.demonstration(row).split()[:120]
+    for end in range(len(words)):
+        assert not any(task.verdict(row, " ".join(words[:end]), truncated=True).errors.values())
+
+
 def test_a_step_to_a_state_that_was_reached_before_is_charged_by_any_route():
     row = {"nums": [2, 3, 5, 7], "target": 47}
     two_routes = "@4 3 2 + 5 5 7 47 @3 7 5 + 12 5 47 @4 7 3 + 10 2 5 47 @3 10 2 + 12 5 47"
     slip_again = "@4 3 2 + 6 5 7 47 @4 3 2 * 6 5 7 47 @4 3 2 + 6 5 7 47"
-    task = CountdownTask("stack", slip_cost=0.5, repeat_cost=0.25)
-    scores = task.score([row] * 2, [two_routes, slip_again], [False] * 2)
-    assert scores.step_rewards == [{3: -0.25}, {0: -0.5, 1: -0.25, 2: -0.75}]
+    task = CountdownTask("stack", 4, slip_cost=0.5, repeat_cost=0.25)
+    scores = task.score([row] * 2, [two_routes, slip_again], [True] * 2)
+    assert scores.step_rewards == [{3: -0.25}, {0: -0.5, 1: -0.25, 2: -0.75, 3: -0.5}]
 
 
 @pytest.mark.parametrize("ending", [" fail", ""])

@@ -23,8 +23,8 @@ class CountdownTask(SearchTask):
         target: The target, for problem files that give none.
         divisor_features: A new model's token features also say what divides each number.
         slip_cost: What RL charges a step that breaks a rule, at that step.
-        repeat_cost: The same for a step that leads where an earlier one led, and for each
-            step of the budget that a search leaves unused by giving up.
+        repeat_cost: The same for a step that leads where an earlier one led. A search that fails,
+            in whatever way, pays it for each step of the budget that reached no new state legally.
         product_features: A new model's token features also make multiplication a rotation.
     """
 

@@ -101,6 +101,11 @@ def open_split(folder: Path, split: str, puzzle: Puzzle | None = None) -> Datase
     return dataset
 
 
+def teacher_options(folder: Path) -> dict[str, Any]:
+    """The options of the teacher that wrote a data set."""
+    return _read_manifest(folder)["settings"].get("teacher_options", {})
+
+
 def training_records(settings: Settings) -> Iterator[dict[str, Any]]:
     """The training rows, made in this process and not stored."""
     for chunk in _plan(settings, "train"):

@@ -48,8 +48,8 @@ class SearchTask(Task):
         suboptimal: The factor on the score of a solution that is not the cheapest.
         slip_cost: What RL charges a step that breaks a rule, at that step. The score has no part
             of it.
-        repeat_cost: The same for a step that leads where an earlier one led, and for each
-            step of the budget that a search leaves unused by giving up.
+        repeat_cost: The same for a step that leads where an earlier one led. A search that fails,
+            in whatever way, pays it for each step of the budget that reached no new state legally.
     """
 
     def __init__(
@@ -214,8 +214,10 @@ class SearchTask(Task):
         costs = defaultdict(float, dict.fromkeys(verdict.slipped, self.slip_cost))
         for step in verdict.repeated:
             costs[step] += self.repeat_cost
-        if self.budget and verdict.stopped in ("gave up", "ended"):  # Or stopping would dodge it.
-            costs[verdict.explored] += self.repeat_cost * (self.budget - verdict.explored)
+        if self.budget and not verdict.solved:
+            # However it fails, only finding new states spares a search this. Repeats have paid.
+            settled = sum(step < self.budget for step in {*verdict.fresh, *verdict.repeated})
+            costs[verdict.explored] += self.repeat_cost * (self.budget - settled)
         return {step: -cost for step, cost in costs.items() if cost}
 
     def _score(self, row: Row, verdict: Verdict) -> float:

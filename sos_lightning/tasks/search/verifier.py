@@ -47,10 +47,13 @@ class Verdict:
     """The step of each slip, from 0. One between steps, such as a bad return, is the next one's."""
     repeated: tuple[int, ...] = field(default=(), compare=False)
     """The steps that lead where an earlier step led."""
+    fresh: tuple[int, ...] = field(default=(), compare=False)
+    """The steps that take the search, by legal moves alone, to a state that is new to it."""
 
     def fields(self) -> dict[str, Any]:
         """For a line of a file."""
-        absent = ["slipped", "repeated", *["solved_published"] * (self.solved_published is None)]
+        absent = ["slipped", "repeated", "fresh"]
+        absent += ["solved_published"] * (self.solved_published is None)
         return {name: value for name, value in vars(self).items() if name not in absent}
 
 
@@ -105,12 +108,13 @@ class Replay:
         self._tried: list[Any] = []
         self._landed: set[Hashable] = set()
         self._repeated: list[int] = []
+        self._fresh: list[int] = []
+        self._key = puzzle.canonical(self.state)
+        self._legal = {self._key}
         self._generated_ids = {ROOT}
-        self._generated = {puzzle.canonical(self.state)}
+        self._generated = {self._key}
         # For visits that claim no path: the cheapest to each state, at a cost of inf after a slip.
-        self._routes: dict[Hashable, tuple[float, tuple[Any, ...]]] = {
-            puzzle.canonical(self.state): (0, ())
-        }
+        self._routes: dict[Hashable, tuple[float, tuple[Any, ...]]] = {self._key: (0, ())}
         self._cost: float | None = 0  # of `path`, unless that was claimed
 
     def run(self, events: Iterable[Event], truncated: bool = False) -> Verdict:
@@ -145,6 +149,7 @@ class Replay:
             stopped="solved" if solved else unsolved,
             slipped=tuple(slipped),
             repeated=tuple(self._repeated),
+            fresh=tuple(self._fresh),
         )
 
     def check(self, event: Event) -> str | None:
@@ -184,7 +189,7 @@ class Replay:
 
     def _check_visit(self, visit: Visit, first: bool) -> str | None:
         self.state = visit.state
-        key = self.puzzle.canonical(visit.state)
+        self._key = key = self.puzzle.canonical(visit.state)
         if visit.path is None:
             known = key in self._routes
             self._cost, self.path = self._routes.get(key, _NO_ROUTE)
@@ -216,6 +221,9 @@ class Replay:
         else:
             same = after == event.state or puzzle.canonical(after) == key
             slip = None if same else "other"
+        if slip is None and self._key in self._legal and key not in self._legal:
+            self._legal.add(key)
+            self._fresh.append(self.explored - 1)
         if self._cost is not None:
             self._record_route(event, key, self._cost if slip is None else inf)
         return slip

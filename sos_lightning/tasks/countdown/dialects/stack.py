@@ -98,6 +98,10 @@ class Stack(CountdownDialect):
                 if (state := latest.get(int(lead[1]), ())) != here:
                     yield Visit(here := state)
                 move, landed, target = _step(rest)
+                if (
+                    following is None and len(landed) < int(lead[1]) - 1
+                ):  # The text stops within it.
+                    move, landed = Unreadable(rest.strip()), ()
                 latest[len(landed)], wrong = landed, misstated(target, problem)
                 yield Explore(move, landed)
                 if len(landed) > 1:
