@@ -62,7 +62,7 @@ def _blocks(path: Path) -> Iterator[bytes]:
     held = lines = in_line = 0
     try:
         with (gzip.open if is_gzip(path) else open)(path, "rb") as handle:
-            while block := handle.read(2**20):
+            while block := handle.read(2**16):
                 held += len(block)
                 lines += block.count(b"\n")
                 in_line = 0 if b"\n" in block or b"\r" in block else in_line + len(block)
