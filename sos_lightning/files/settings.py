@@ -1,7 +1,8 @@
 """Read settings, and compare those that made a folder with the ones now asked for."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +38,42 @@ _EXPONENT = re.compile(r"[-+]?\d[\d_]*(\.[\d_]*)?[eE][-+]?\d+$")
 Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+0123456789"))
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+0123456789"))
 Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+_Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_str(str(text)))
 
 
-def dump_yaml(settings: Any, flow: bool = False) -> str:
+def dump_yaml(settings: Any) -> str:
     """Text that `read_yaml` and LightningCLI both read back as `settings`."""
-    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, default_flow_style=flow)
+    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False)
+
+
+def as_yaml(text: str) -> Any:
+    """What `text` stands for without quotes."""
+    try:
+        return yaml.load(str(text), Loader)
+    except (yaml.YAMLError, ValueError):
+        return text
+
+
+def is_ambiguous(text: str) -> bool:
+    """Whether `text` would be something else without its quotes."""
+    try:
+        float(text)  # jsonargparse takes more for a number than YAML does, such as 09
+    except ValueError:
+        return bool(text.strip()) and not isinstance(as_yaml(text), str)
+    return True
+
+
+def escaped(text: str, reference: str) -> str:
+    """For OmegaConf: `${` is text, unless the pattern `reference` follows it."""
+    return re.sub(rf"(\\*)\$\{{(?!{reference})", r"\1\1\\${", text)
+
+
+def each_text(value: Any, change: Callable[[str], Any]) -> Any:
+    if type(value) is dict:
+        return {key: each_text(item, change) for key, item in value.items()}
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(each_text(item, change) for item in value)
+    return change(value) if isinstance(value, str) and not isinstance(value, Enum) else value
 
 
 def read_yaml(path: Path, loader: type[Loader] = Loader) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The folder of one `fit`, `validate` or `test`."""
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,12 +28,6 @@ LOGS = Path("logs")
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
-
-    @classmethod
-    def first_unfinished(cls, parent: Path, name: str) -> "RunFolder":
-        """The same line finds its interrupted run again, and repeats a finished one elsewhere."""
-        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-        return next(folder for name in names if not (folder := cls(parent / name)).finished)
 
     @classmethod
     def holding(cls, path: Path) -> "RunFolder | None":
@@ -74,10 +67,10 @@ class RunFolder:
         return self.results.is_file()
 
     @contextmanager
-    def claimed(self, command: str, seed: int) -> Iterator[None]:
+    def claimed(self, command: str, seed: int, gpus: Sequence[int]) -> Iterator[None]:
         """Record this start. A line that fails before it trains leaves nothing behind."""
         path = self.path / PROVENANCE
-        start = {"command": command, "seed": seed, **provenance()}
+        start = {"command": command, "seed": seed, **provenance(gpus)}
         if self.last.is_file():
             with suppress(UserError):  # a lost record must not block a good checkpoint
                 first = read_json(path)

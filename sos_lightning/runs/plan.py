@@ -17,6 +17,7 @@ from sos_lightning.runs import settings as saved
 from sos_lightning.runs.folder import LOGS, RunFolder
 from sos_lightning.runs.layers import config_layers, over_stored
 from sos_lightning.runs.lightning_cli import ConfigCLI
+from sos_lightning.runs.merging import Layer
 from sos_lightning.runs.names import CONFIG, PROVENANCE
 from sos_lightning.runs.settings import DISPLAY, LENGTH, POLICY_PATH, ROOT, Settings
 
@@ -43,7 +44,7 @@ class Plan:
             f"{self.folder.path} holds the results of `{made_by}`: choose another folder",
         )
         # Parsing it again fills in the settings that were added after it was saved.
-        old = ConfigCLI(self.command, [], [read_yaml(self.folder.config)]).settings()
+        old = ConfigCLI(self.command, [], [Layer(read_yaml(self.folder.config))]).settings()
         free = [*DISPLAY, *saved.moved_together(old, self.settings)]
         old = saved.relocated(old, self.folder.path)
         changeable = [*free, *LENGTH] if self.may_extend or self.command != "fit" else free

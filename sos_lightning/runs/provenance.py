@@ -2,6 +2,7 @@
 
 import platform
 import subprocess
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,16 +15,17 @@ PACKAGES = (
 )
 
 
-def provenance() -> dict[str, Any]:
+def provenance(gpus: Sequence[int] = ()) -> dict[str, Any]:
+    """`gpus` are the CUDA devices in use. To ask about another would start CUDA on it."""
     return {
         **_git(),
         "python": platform.python_version(),
         "packages": {name: version(name) for name in PACKAGES.split()},
-        "hardware": hardware(),
+        "hardware": hardware(gpus),
     }
 
 
-def hardware() -> dict[str, Any]:
+def hardware(gpus: Sequence[int] = ()) -> dict[str, Any]:
     cpu = platform.processor() or platform.machine()
     if (info := Path("/proc/cpuinfo")).is_file():
         names = [line for line in info.read_text().splitlines() if line.startswith("model name")]
@@ -32,7 +34,7 @@ def hardware() -> dict[str, Any]:
         "cpu": cpu,
         "instructions": torch.backends.cpu.get_cpu_capability(),
         "threads": torch.get_num_threads(),
-        "gpus": [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())],
+        "gpus": [torch.cuda.get_device_name(index) for index in gpus],
     }
 
 

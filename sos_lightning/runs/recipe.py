@@ -2,25 +2,32 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from sos_lightning.errors import UserError, require
-from sos_lightning.files.settings import Loader, read_yaml
+from sos_lightning.files.settings import (
+    Loader,
+    as_yaml,
+    each_text,
+    escaped,
+    is_ambiguous,
+    read_yaml,
+)
 from sos_lightning.files.shipped import CONFIGS
-from sos_lightning.runs import quoting
 from sos_lightning.runs.settings import ROOT
 
 TRAINER_COMMANDS = ("fit", "validate", "test")
 OUT = "<out>"  # stands for the run's folder, which may move
-_TEXT = "tag:yaml.org,2002:str"
+_USERS_TEXT = re.compile(r"arguments$|(model\.(init_args\.)?)?task\b")
 
 
 @dataclass(frozen=True)
@@ -57,46 +64,52 @@ class Stage:
 class _AsTyped(Loader):
     """A stage is a command line, where `1.10` is not `1.1`, nor `12:30` the number 750."""
 
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        node = super().compose_node(parent, index)
-        if isinstance(index, yaml.ScalarNode) and index.value == "arguments":
-            for word in node.value if isinstance(node, yaml.SequenceNode) else [node]:
-                word.tag = _TEXT if isinstance(word, yaml.ScalarNode) and word.value else word.tag
-        elif isinstance(node, yaml.ScalarNode) and index is not None:
-            if node.tag == _TEXT and node.style:
-                node.value = quoting.marked(node.value)
-            elif _is_number(number := quoting.as_yaml(node.value)) and str(number) != node.value:
-                node.tag = _TEXT
-        return node
 
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float)
-
-
-def _option(name: str, value: Any) -> Any:
-    """Text that was in quotes stays text on its way to a config, and a number a number."""
-
-    def inside_json(text: str) -> Any:
-        meant = text if quoting.is_marked(text) else quoting.as_yaml(text)
-        return meant if _is_number(meant) or text in ("true", "false", "null") else text
-
-    if not isinstance(value, str):
-        value = value if name == "arguments" else quoting.each_text(value, inside_json)
-    elif quoting.is_marked(value) and name.startswith(("model.", "data.")):
-        text = quoting.unmarked(value)
-        # A list or a mapping in quotes is how it is written on a command line.
-        if quoting.is_ambiguous(text) and (".options." in name or not text.startswith(("[", "{"))):
-            return json.dumps(text)
-    return quoting.unmarked(value)
+for _kind in ("int", "float", "bool", "null"):
+    _AsTyped.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value or None)
 
 
 def read_recipe(path: Path, overrides: Mapping[str, str]) -> list[Stage]:
     """An override names one of the recipe's variables, or `STAGE.OPTION`."""
-    recipe = read_yaml(path, _AsTyped)
-    stages = recipe.get("stages")
-    if not isinstance(stages, dict) or not stages:
-        raise UserError(f"{path} is no recipe: it has no `stages`")
+    recipe, typed = read_yaml(path), read_yaml(path, _AsTyped)
+    _check_stages(recipe.get("stages"), path)
+    variables = [name for name in recipe if name != "stages"]
+    for key, word in overrides.items():
+        name, _, option = key.removeprefix("stages.").partition(".")
+        meant = word if isinstance(meant := as_yaml(word), str | dict) else meant
+        for tree, value in ((recipe, meant), (typed, word)):
+            if option and name in tree["stages"]:
+                # Last on the line, so that it wins. Stages can share a mapping, through an alias.
+                others = {k: v for k, v in tree["stages"][name].items() if k != option}
+                tree["stages"][name] = others | {option: value}
+            else:
+                require(
+                    key in variables,
+                    f"unknown option --{key}: give one of the recipe's variables "
+                    f"({', '.join(variables)}), or STAGE.OPTION for a stage "
+                    f"({', '.join(map(str, recipe['stages']))})",
+                )
+                tree[key] = value
+    given = {key.removeprefix("stages.") for key in overrides}
+    stages = []
+    for meant, (name, words) in zip(
+        _resolved(recipe, path).values(), _resolved(typed, path).items(), strict=True
+    ):
+        options = {
+            key: word if f"{name}.{key}" in given else _option(key, value, word)
+            for value, (key, word) in zip(meant.values(), words.items(), strict=True)
+            if key != "arguments" or value is not None
+        }
+        _prefer_neighbour(options, path)
+        command, label = options.pop("command"), options.pop("label", None)
+        if command in TRAINER_COMMANDS:
+            options.setdefault(ROOT, f"{OUT}/{name}")
+        stages.append(Stage(name, command, options, label and str(label)))
+    return stages
+
+
+def _check_stages(stages: Any, path: Path) -> None:
+    require(isinstance(stages, dict) and stages, f"{path} is no recipe: it has no `stages`")
     for name, stage in stages.items():
         require(
             isinstance(stage, dict) and stage.get("command") not in (None, "run"),
@@ -109,35 +122,35 @@ def read_recipe(path: Path, overrides: Mapping[str, str]) -> list[Stage]:
             f"{path}: stage {name}: `arguments` are a list of words; put quotes around one "
             "that holds a colon or brackets",
         )
-        if arguments is None:
-            stage.pop("arguments", None)
-        if stage["command"] in TRAINER_COMMANDS:
-            stage.setdefault(ROOT, f"{OUT}/{name}")
 
-    variables = [name for name in recipe if name != "stages"]
-    for key, value in overrides.items():
-        name, _, option = key.removeprefix("stages.").partition(".")
-        if option and name in stages:
-            stages[name].pop(option, None)
-            stages[name][option] = value  # last on the line, so that it wins
-        else:
-            require(
-                key in variables,
-                f"unknown option --{key}: give one of the recipe's variables "
-                f"({', '.join(variables)}), or STAGE.OPTION for a stage ({', '.join(stages)})",
-            )
-            recipe[key] = value
+
+def _resolved(recipe: dict[str, Any], path: Path) -> dict[str, dict[str, Any]]:
+    """The stages. In users' text, a `${` that names no variable is text too."""
+    names = "|".join(re.escape(str(name)) for name in [*recipe, "out"])
+    as_text = partial(escaped, reference=rf"(\.|oc\.|({names})[.}}])")
+    stages = {
+        name: {
+            key: each_text(value, as_text) if _USERS_TEXT.match(str(key)) else value
+            for key, value in stage.items()
+        }
+        for name, stage in recipe["stages"].items()
+    }
     try:
-        resolved = OmegaConf.to_container(OmegaConf.create(recipe | {"out": OUT}), resolve=True)
+        config = OmegaConf.create(recipe | {"stages": stages, "out": OUT})
+        return cast(dict[str, Any], OmegaConf.to_container(config.stages, resolve=True))
     except OmegaConfBaseException as error:
         raise UserError(f"{path}: {str(error).splitlines()[0]}") from error
-    ready = []
-    for name, stage in cast(dict[str, Any], resolved)["stages"].items():
-        options = {str(key): _option(str(key), value) for key, value in stage.items()}
-        _prefer_neighbour(options, path)
-        command, label = options.pop("command"), options.pop("label", None)
-        ready.append(Stage(str(name), command, options, label and str(label)))
-    return ready
+
+
+def _option(name: str, value: Any, word: Any) -> Any:
+    """Words and numbers go on as typed. Text that was in quotes stays text in a config."""
+    if name == "arguments" or (type(value) in (int, float) and str(value) != word):
+        return word
+    if isinstance(value, str) and name.startswith(("model.", "data.")) and is_ambiguous(value):
+        # A list or a mapping in quotes is how it is written on a command line.
+        is_text = ".options." in name or not value.startswith(("[", "{"))
+        return json.dumps(value) if is_text else value
+    return word if isinstance(value, str) else value
 
 
 def _prefer_neighbour(stage: dict[str, Any], recipe: Path) -> None:

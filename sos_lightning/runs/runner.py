@@ -13,11 +13,10 @@ from typing import Any
 from sos_lightning.errors import UserError, require
 from sos_lightning.files.atomic import atomic_folder, recover_folder
 from sos_lightning.files.lock import locked, require_unused
-from sos_lightning.files.settings import require_same
+from sos_lightning.files.settings import as_yaml, each_text, require_same
 from sos_lightning.runs.folder import RunFolder
 from sos_lightning.runs.names import STAGES
 from sos_lightning.runs.plan import make_plan
-from sos_lightning.runs.quoting import as_yaml, each_text
 from sos_lightning.runs.recipe import OUT, TRAINER_COMMANDS, Stage
 from sos_lightning.runs.results import RESULTS, read_index, read_results, write_results
 from sos_lightning.runs.settings import DISPLAY, LENGTH, ROOT

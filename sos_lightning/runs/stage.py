@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from lightning import Trainer, seed_everything
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.strategies import ModelParallelStrategy
@@ -71,7 +72,8 @@ def _run(plan: Plan, line: list[str]) -> dict[str, Any]:
                     return {}
                 print(f"{plan.folder.path} is finished already: nothing is trained")
                 return read_results(plan.folder.results)
-            with plan.folder.claimed(plan.command, seed) if leads else nullcontext():
+            gpus = trainer.device_ids if isinstance(trainer.accelerator, CUDAAccelerator) else []
+            with plan.folder.claimed(plan.command, seed, gpus) if leads else nullcontext():
                 results = _fit(plan, trainer) if plan.command == "fit" else _measure(plan, trainer)
             if leads and not results.get("paused"):
                 write_results(plan.folder.results, results)
@@ -199,9 +201,10 @@ def _own_process_state(line: list[str]) -> Iterator[None]:
     sys.argv = [argv[0], *line]
     try:
         yield
-    finally:
+        # Not after an error: this can wait for the other ranks, and the error is yet to be printed.
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             torch.distributed.destroy_process_group()
+    finally:
         sys.argv = argv
         os.environ.clear()
         os.environ.update(environment)

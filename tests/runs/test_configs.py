@@ -11,6 +11,7 @@ from sos_lightning.files.settings import dump_yaml, flatten, read_yaml
 from sos_lightning.runs.plan import make_plan
 from sos_lightning.runs.recipe import read_recipe
 from sos_lightning.runs.settings import ROOT, get
+from sos_lightning.training import ReferenceSwap
 from tests import toys
 
 pytestmark = [pytest.mark.usefixtures("in_tmp_path"), pytest.mark.filterwarnings("ignore:Light")]
@@ -108,6 +109,49 @@ def test_quoted_text_stays_text_through_saving_and_a_quoted_number_is_still_one(
         assert each.cli.model.task.options == OPTIONS | {"h": "1.10", "i": 1.1}
         assert each.cli.model.task.stop == ["1e3", "09"]
         assert get(each.settings, "data.init_args.passes") == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["It costs ${price}", r"\${x} ${", "???", "{question}", "Answer: yes", "a # b", "- x", " 7 "],
+)
+def test_a_tasks_text_stays_text_from_a_config_a_flag_and_a_recipe(text):
+    task = {"class_path": LISTENING, "init_args": {"options": {"a": text}, "stop": [text]}}
+    config = json.dumps({"base": "countdown3/rl", "model": {"task": task}})
+    first = plan(config, f"--model.task.options.b={text}")
+    stage = {"command": "fit", "config": "mine.yaml", "model.task.options.b": text}
+    staged = make_plan("fit", recipe(json.dumps({"stages": {"one": stage}}))[1:])
+    for each in (first, staged, plan(dump_yaml(first.settings))):
+        options, stop = each.cli.model.task.options, each.cli.model.task.stop
+        assert (options, stop) == ({"a": text, "b": text}, [text])
+        assert type(options["a"]) is type(stop[0]) is str
+
+
+def test_a_reference_sees_flags_and_defaults_in_a_task_too():
+    flags = ["--model.task.budget=${data.init_args.group_size}", "--data.passes=${.rollouts}"]
+    made = plan("base: countdown3/rl", *flags, "--data.rollouts=64", "--seed_everything=3")
+    assert (made.cli.model.task.budget, made.cli.datamodule.passes) == (1, 64)
+    assert made.cli.datamodule.generate["seed"] == 3
+
+
+def test_a_list_or_a_free_mapping_is_replaced_whole_and_a_dotted_key_changes_one_entry():
+    callbacks = "trainer: {callbacks: [{class_path: ReferenceSwap, init_args: {patience: 7}}]}"
+    text = f"base: countdown3/apa\ndata: {{generate: {{numbers: 4, count: 9}}}}\n{callbacks}"
+    made = plan(text, "--data.generate.count=5", "--trainer.callbacks.mode=min")
+    assert made.cli.datamodule.generate == {"numbers": 4, "count": 5}
+    swap = made.cli.callbacks()[0]
+    assert (swap.patience, swap.mode, swap.min_delta) == (7, "min", ReferenceSwap().min_delta)
+
+
+def test_the_devices_that_a_run_stored_as_text_are_those_of_the_flag():
+    stored = plan("base: countdown3/rl\ntrainer: {devices: '2'}")
+    assert not changes(stored, plan("base: countdown3/rl", "--trainer.devices=2"))
+
+
+def test_help_describes_a_class(capsys):
+    with pytest.raises(SystemExit):
+        make_plan("fit", ["--model.help", "RLModule"])
+    assert "--model.whiten" in capsys.readouterr().out.replace("init_args.", "")
 
 
 def test_a_quoted_list_or_mapping_is_read_where_the_setting_takes_no_text():

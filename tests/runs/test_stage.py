@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+import torch
 from lightning import Callback
 from safetensors.torch import load_file
 from torch.testing import assert_close
@@ -195,3 +196,24 @@ def test_only_the_first_node_generates_data(monkeypatch, node, generates):
     monkeypatch.setattr("lightning.Trainer.node_rank", node)
     with pytest.raises(InterruptedError) if generates else nullcontext():
         assert toys.fit(module, RolloutDataModule(2, 2, generate={}), rounds=1).global_step == 1
+
+
+class FailAlone(Callback):
+    def on_train_start(self, *_):
+        store = torch.distributed.HashStore()
+        torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+        raise UserError("this rank's own")
+
+
+def test_a_failing_rank_gives_its_error_without_waiting_for_the_others():
+    with pytest.raises(UserError, match="this rank's own"):
+        fit(f"--trainer.callbacks+={__name__}.FailAlone")
+    assert torch.distributed.is_initialized()
+    torch.distributed.destroy_process_group()
+
+
+def test_a_run_on_the_cpu_leaves_the_machines_gpus_alone(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    monkeypatch.setattr("torch.cuda.get_device_name", lambda _: pytest.fail("CUDA was started"))
+    fit(rounds=1)
+    assert json.loads((RUN / "provenance.json").read_text())["hardware"]["gpus"] == []
