@@ -197,9 +197,10 @@ def _word(word: str, takes: Takes) -> Any:
     if word.startswith(("'", '"')):
         is_meant = isinstance(value, str) and is_ambiguous(value)
     elif isinstance(value, list):
-        is_meant = word.startswith("[") and takes.item
+        is_meant = word.startswith("[") and takes.item is not None
     elif isinstance(value, dict):  # but not a template such as `{question}`
-        is_meant = re.match(r"\{(\s*\}|.*:)", word, re.DOTALL) and (takes.entry or takes.classes)
+        is_taken = takes.entry is not None or bool(takes.classes)
+        is_meant = is_taken and word.startswith("{") and (":" in word or not value)
     else:
         is_taken = takes.anything or type(value) in takes.scalars
         is_plain = word == "null" if value is None else not re.search(r"\s", word)

@@ -4,7 +4,7 @@ import glob
 import itertools
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sos_lightning.errors import UserError, require
@@ -20,6 +20,8 @@ from sos_lightning.runs.lightning_cli import ConfigCLI
 from sos_lightning.runs.merging import Layer
 from sos_lightning.runs.names import CONFIG, PROVENANCE
 from sos_lightning.runs.settings import DISPLAY, LENGTH, POLICY_PATH, ROOT, Settings
+
+DIALECT = "model.init_args.task.init_args.dialect"
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,8 @@ def _place(
         folder = RunFolder(path)
         longer = folder.last.is_file() and saved.is_longer(settings, _saved_settings(folder))
         there = saved.with_values(settings, {ROOT: str(path)})
-        return Plan(command, cli, there, folder, checkpoint, command == "fit" and longer)
+        plan = Plan(command, cli, there, folder, checkpoint, command == "fit" and longer)
+        return _keeping_dialect(plan) if _holds_work(folder) else plan
 
     # Measuring into a training run's folder gets a folder inside it.
     if root is not None and (command == "fit" or not RunFolder(Path(root)).last.parent.is_dir()):
@@ -127,6 +130,15 @@ def _place(
     name = f"{name}-{saved.digest(settings)}"
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     return placed(next(parent / x for x in names if not _holds_work(RunFolder(parent / x))))
+
+
+def _keeping_dialect(plan: Plan) -> Plan:
+    """A run that release 0.1.0 began in its default dialect goes on in that one."""
+    stored = saved.get(_saved_settings(plan.folder), DIALECT)
+    if stored != "compact" or saved.only(plan.settings, [DIALECT]) != {DIALECT: None}:
+        return plan
+    settings = saved.with_values(plan.settings, {DIALECT: stored})
+    return replace(plan, cli=ConfigCLI(plan.command, [], [Layer(settings)]), settings=settings)
 
 
 def _holds_work(folder: RunFolder) -> bool:

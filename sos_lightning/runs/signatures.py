@@ -7,7 +7,7 @@ from enum import Enum
 from functools import cache
 from os import PathLike
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, cast, get_args, get_origin
 
 # The parser's own view of a class, so that merging and parsing cannot disagree.
 from jsonargparse._parameter_resolvers import ParamData, get_signature_parameters
@@ -53,7 +53,7 @@ class Takes:
     def find(self, name: Any) -> Any:
         """What a class path or a subclass's bare name stands for. The parser names a wrong one."""
         try:
-            return import_object(resolve_class_path_by_name(tuple(self.classes), name))
+            return import_object(resolve_class_path_by_name(cast(Any, tuple(self.classes)), name))
         except Exception:  # a user's module can raise anything
             return None
 

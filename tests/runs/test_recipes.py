@@ -147,9 +147,7 @@ def test_the_paper_dialect_trains_from_a_file_and_evaluates(smoke):
     )
     rl = ["fit", "--config=countdown3/apa", "--data.rollouts=8", "--trainer.max_epochs=1", *shared]
     toys.command(*rl, "--model.policy.path=a/model", "--trainer.default_root_dir=b")
-    toys.command(
-        "evaluate", "--model=b/model", "--problems=problems.json", "--limit=2", "--out=out.jsonl"
-    )
+    toys.command("evaluate", "--model=b/model", "--problems=problems.json", "--out=out.jsonl")
     assert lines("out.jsonl")[0]["trace"].startswith(
         "<|endoftext|>Current State: 11:[6, 5], Operations: []\nExploring Operation: "
     )
