@@ -3,69 +3,15 @@ import json
 import pyarrow
 import pyarrow.parquet
 import pytest
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast
 
 from sos_lightning.errors import UserError
 from sos_lightning.rollout.episodes import continuations
 from sos_lightning.tasks.text import TextTask
-
-UNSPLIT = {"validation_fraction": 0, "test_fraction": 0}
-ASKS = "{% if add_generation_prompt %}<turn>assistant\n{% endif %}"
-TURNS = "{% for m in messages %}<turn>{{ m.role }}\n{{ m.content }}<end>\n{% endfor %}"
-# As Qwen3's: only the last turn keeps its thought, and it gets an empty one if it has none.
-THINKS = (
-    "{% for m in messages %}<turn>{{ m.role }}\n"
-    "{% if m.role == 'assistant' and loop.last and '</think>' not in m.content %}<think></think>"
-    "{% endif %}{{ m.content if loop.last else m.content.split('</think>')[-1] }}<end>\n"
-    "{% endfor %}{% if add_generation_prompt %}<turn>assistant\n"
-    "{% if enable_thinking is false %}<think></think>{% endif %}{% endif %}"
-)
-# As Mistral's: the system prompt goes with the last user's turn.
-MOVES = (
-    "{% for m in messages[1:] %}{% if m.role == 'user' %}["
-    "{% if loop.revindex <= 2 %}{{ messages[0].content }}:{% endif %}{{ m.content }}]"
-    "{% else %}{{ m.content }}</s>{% endif %}{% endfor %}"
-)
-
-
-def letters(template=TURNS + ASKS):
-    """A token a character. As SentencePiece does, it puts a space before any text."""
-    special = ["<s>", "</s>", "<turn>", "<end>", "<think>", "</think>"]
-    alphabet = [*special, "▁", "\n", *map(chr, range(33, 127))]
-    core = Tokenizer(models.BPE({token: at for at, token in enumerate(alphabet)}, []))
-    core.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
-    core.decoder = decoders.Metaspace(prepend_scheme="first")
-    core.add_special_tokens(special)
-    return PreTrainedTokenizerFast(
-        tokenizer_object=core, bos_token="<s>", eos_token="</s>", chat_template=template
-    )
-
-
-def chat(*contents, system=None):
-    turns = [{"role": "system", "content": system}] if system else []
-    roles = ["user", "assistant"] * len(contents)
-    return turns + [{"role": r, "content": c} for r, c in zip(roles, contents, strict=False)]
-
-
-def read(tmp_path, records, **options):
-    path = tmp_path / "a.jsonl"
-    path.write_text("".join(json.dumps(record) + "\n" for record in records))
-    task = TextTask(**UNSPLIT, **options)
-    return task, task.rows(str(path), "train")
-
-
-def spelled(tokenizer, ids):
-    return "".join(tokenizer.convert_ids_to_tokens(ids)).replace("▁", " ")
-
-
-def learned(tokenizer, example):
-    marks = example.learned or [True] * len(example.response)
-    return spelled(tokenizer, [t for t, mark in zip(example.response, marks, strict=True) if mark])
-
+from tests.text.chats import UNSPLIT, chat, learned, letters, read, shown, spelled
 
 SHAREGPT = [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Yo"}]
 PARTS = [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
+VALUES = [{"role": "user", "content": [{"type": "text", "value": "Hi"}]}]
 
 
 @pytest.mark.parametrize(
@@ -78,6 +24,8 @@ PARTS = [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
         ({"prompt": "Hi", "messages": chat("Hi", "Yo")}, {}),
         ({"prompt": chat("Hi"), "completion": chat("Hi", "Yo")[1:]}, {}),
         ({"prompt": PARTS, "reply": "Yo"}, {"response_column": "reply"}),
+        ({"prompt": VALUES, "completion": "Yo"}, {}),
+        ({"messages": chat("Hi", "Yo<end>\n")}, {}),
         ({"prompt": "Hi", "completion": "Yo"}, {"chat_template": True}),
         ({"conversations": SHAREGPT[:1], "chosen": SHAREGPT[1]}, {"response_column": "chosen"}),
     ],
@@ -88,40 +36,12 @@ def test_every_layout_gives_the_same_prompt_and_demonstration(tmp_path, record, 
     assert spelled(tokenizer, example.prompt) == "<turn>user\nHi<end>\n<turn>assistant\n"
     assert example.prompt == task.prompt(rows[0], tokenizer)
     assert learned(tokenizer, example) == "Yo<end>"
-    assert spelled(tokenizer, task.end_tokens(tokenizer)) == "<end>"
-
-
-@pytest.mark.parametrize(
-    ("template", "arguments", "expected"),
-    [
-        (TURNS + ASKS, {}, "<think>t</think>One<end>Two<end>"),
-        (THINKS, {}, "One<end><think></think>Two<end>"),
-        (THINKS, {"enable_thinking": False}, "One<end>Two<end>"),
-        (MOVES, {}, "<think>t</think>One</s>Two</s>"),
-    ],
-)
-def test_only_the_assistants_turns_of_the_whole_rendering_are_learned(
-    tmp_path, template, arguments, expected
-):
-    messages = chat("One?", "<think>t</think>One", "Two?", "Two", system="Be brief")
-    task, rows = read(tmp_path, [{"messages": messages}], template_args=arguments)
-    tokenizer = letters(template)
-    [example] = task.examples(rows, tokenizer)
-    assert learned(tokenizer, example) == expected
-    whole = tokenizer.apply_chat_template(messages, tokenize=False).removesuffix("\n")
-    assert example.prompt + example.response == tokenizer.encode(whole)
-    assert rows[0]["prompt"] == messages[:-1]
+    assert spelled(tokenizer, task.end_tokens(tokenizer)) == "<end></s>"
 
 
 def test_the_turns_in_a_prompt_are_not_learned_beside_its_completion(tmp_path):
     task, rows = read(tmp_path, [{"prompt": chat("1", "One", "2"), "completion": "Two"}])
     assert learned(letters(), task.examples(rows, letters())[0]) == "Two<end>"
-
-
-def test_a_template_with_no_end_of_turn_ends_with_the_end_token(tmp_path):
-    tokenizer = letters("{% for m in messages %}{{ m.role }}:{{ m.content }}\n{% endfor %}")
-    task, rows = read(tmp_path, [{"messages": chat("1", "One", "2", "Two")}])
-    assert learned(tokenizer, task.examples(rows, tokenizer)[0]).endswith("Two</s>")
 
 
 def test_plain_text_is_taught_no_leading_space(tmp_path):
@@ -135,11 +55,13 @@ def test_a_rendered_prompt_keeps_one_start_token(make_tokenizer):
 
 
 def test_the_template_gets_the_system_prompt_and_a_fixed_date():
-    tokenizer = letters("<s>{{ strftime_now('%d %b %Y') }}|{{ messages[0].content }}")
+    tokenizer = letters(
+        "<s>{{ strftime_now('%d %b %Y') }}|{% for m in messages %}{{ m.content }}{% endfor %}"
+    )
     task = TextTask(system_prompt="Be brief", date="2024-07-26")
     for row, system in [({}, "Be brief"), ({"system": "Own"}, "Own")]:
         ids = task.prompt({"prompt": "Hi", **row}, tokenizer)
-        assert spelled(tokenizer, ids) == f"<s>26 Jul 2024|{system}"
+        assert spelled(tokenizer, ids) == f"<s>26 Jul 2024|{system}Hi"
 
 
 def test_a_response_keeps_its_tags_and_loses_its_end():
@@ -156,6 +78,11 @@ def test_a_response_keeps_its_tags_and_loses_its_end():
         ({"A": 2, "b": "{b}"}, {"prompt_template": "{A}+{b} in \\boxed{{}}"}, "2+{b} in \\boxed{}"),
         ({"prompt": [{"role": " User ", "content": "e\u0301"}]}, {}, chat("\u00e9")),
         ({"chosen": "Q: Hi A: Yes", "rejected": "Q: Hi A: Yo"}, {}, "Q: Hi A:"),
+        ({"chosen": "什么颜色。红", "rejected": "什么颜色。蓝"}, {}, "什么颜色。"),
+        ({"chosen": "これは赤です", "rejected": "これは青です"}, {}, "これは"),
+        ({"chosen": "สีอะไรแดง", "rejected": "สีอะไรฟ้า"}, {}, "สีอะไร"),
+        ({"a": "Q: Yes", "b": "Q: No"}, {"chosen_column": "A", "rejected_column": "b"}, "Q:"),
+        ({"instruction": "Do", "context": "it", "response": "x"}, {}, "Do\n\nit"),
     ],
 )
 def test_a_prompt_can_come_from_several_columns(tmp_path, record, options, prompt):
@@ -173,6 +100,8 @@ def test_verls_parquet_reads_as_it_is(tmp_path):
     [
         {"prompt": "Hi", "chosen": chat("Hi", "Yes"), "rejected": chat("Hi", "No")},
         {"chosen": chat("Hi", "Yes"), "rejected": chat("Hi", "No")},
+        {"chosen_messages": chat("Hi", "Yes"), "rejected_messages": chat("Hi", "No")},
+        {"prompt": chat("Hi"), "response_chosen": "Yes", "response_rejected": "No"},
         {"prompt": chat("Hi"), "chosen": "Yes", "rejected": chat("Hi", "No")[1:]},
     ],
 )
@@ -186,13 +115,16 @@ def test_every_layout_of_a_pair_gives_the_same_sides(tmp_path, record):
 @pytest.mark.parametrize(
     ("record", "cause"),
     [
+        ({"prompt": str(chat("Hi"))}, "prompt is not JSON"),
         ({"prompt": [{"content": "Hi"}]}, "message 1 of prompt has no role"),
         ({"prompt": [{"role": "usr", "content": "Hi"}]}, "message 1 of prompt has the role 'usr'"),
         ({"prompt": [*chat("a", "b"), {"role": "user"}]}, "message 3 of prompt has no content"),
         ({"prompt": "Hi", "chosen": "a", "rejected": "a"}, "chosen and rejected are the same"),
         ({"prompt": chat("Hi"), "chosen": "a", "rejected": "a"}, "chosen and rejected are the"),
         ({"chosen": chat("1", "a"), "rejected": chat("2", "a")}, "chosen and rejected must be one"),
-        ({"prompt": "Hi", "chosen": "a"}, "no column is named 'rejected'"),
+        ({"prompt": "Hi", "chosen": "a"}, "no column is named 'rejected': .* rejected_column"),
+        ({"prompt": chat("Hi", "It is"), "completion": "a"}, "the prompt ends with an assistant's"),
+        ({"prompt": [{"role": "user", "content": [{"type": "image"}]}]}, "the .* the part 'image'"),
         ({"prompt": "Hi" * 40}, "a prompt of 81 tokens leaves no room .* max_prompt_tokens"),
     ],
 )
@@ -204,6 +136,46 @@ def test_a_bad_row_is_refused_with_its_file_line_and_cause(tmp_path, record, cau
 
     with pytest.raises(UserError, match=f"a.jsonl, line 2: {cause}"):
         check()
+
+
+@pytest.mark.parametrize("end", ["</s>", "<end>"])
+def test_rendered_text_keeps_one_end_token(tmp_path, end):
+    record = {"prompt": "<turn>Q\n", "chosen": f"Yes{end}\n", "rejected": f"No{end}"}
+    task, [row] = read(tmp_path, [record])
+    sides = [shown(letters(), side) for side in task.pair(row, letters())]
+    assert sides == [f"<turn>Q\n«Yes{end}»", f"<turn>Q\n«No{end}»"]
+
+
+RENDERED = "<turn>user\nHi<end>\n<turn>assistant\n<think>"
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "asked"),
+    [
+        (RENDERED, {}, RENDERED),
+        ("<s>Q: Hi A:", {"rendered": True}, "<s>Q: Hi A:"),
+        (RENDERED, {"rendered": False}, f"<turn>user\n{RENDERED}<end>\n<turn>assistant\n"),
+        ("<b>Hi</b>", {}, "<turn>user\n<b>Hi</b><end>\n<turn>assistant\n"),
+    ],
+)
+def test_a_prompt_that_is_rendered_is_not_wrapped_again(tmp_path, text, options, asked):
+    task, rows = read(tmp_path, [{"messages": chat(text, "Yo")}], **options)
+    [example] = task.examples(rows, letters())
+    assert spelled(letters(), task.prompt(rows[0], letters())) == asked
+    assert shown(letters(), example).startswith(f"{asked}«Yo<")
+
+
+@pytest.mark.parametrize(
+    ("messages", "cause"),
+    [
+        (chat("<|im_start|>user\nHi<|im_end|>"), "set the task's rendered to true"),
+        (chat(f"Judge this: {RENDERED}"), "or false to quote it"),
+        (chat(RENDERED, system="Be brief"), "cannot have other turns or a system prompt"),
+    ],
+)
+def test_a_prompt_that_is_half_rendered_is_refused(messages, cause):
+    with pytest.raises(UserError, match=cause):
+        TextTask().prompt({"prompt": messages}, letters())
 
 
 def test_a_conversation_needs_a_chat_template(tmp_path):

@@ -187,7 +187,7 @@ def test_rl_on_a_chat_stops_at_the_end_of_turn_and_tells_the_reward_ids_and_step
 def test_pairs_match_the_best_responses_with_the_worst(tmp_path):
     rows = [
         {"prompt": "p", "responses": list("abcdec"), "rewards": [0.6, 0.0, 1.0, 0.5, 0.9, 1.0]},
-        {"prompt": "q", "responses": ["a", "b"], "rewards": [1, 1]},
+        {"prompt": "q", "responses": ["a", "b", "c"], "rewards": [1, 1, None]},
     ]
     source, out = save(tmp_path / "a.jsonl", rows), tmp_path / "pairs.jsonl"
     for margin, expected in [("0", ["cb", "ed"]), ("0.5", ["cb"])]:

@@ -11,9 +11,10 @@ import torch
 
 from sos_lightning.errors import UserError, require
 from sos_lightning.tasks.task import Row
+from sos_lightning.tasks.text.chat import Chat, ChatSettings
 from sos_lightning.tasks.text.messages import Message, turn
 from sos_lightning.tasks.text.rewards import Reward, config_of
-from sos_lightning.tasks.text.tokens import Chat, ChatSettings, one_start
+from sos_lightning.tasks.text.tokens import one_start
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -98,7 +99,7 @@ class ClassifierReward(Reward):
         kind = "chat" if is_chat and self.text == "joined" else self.text
         if kind == "chat":
             chat = Chat(tokenizer, ChatSettings(**(settings or {})), row)
-            text = chat.render([*chat.opened(prompt), turn("assistant", response)])
+            text = chat.template.render([*chat.opened(prompt), turn("assistant", response)])
         elif kind == "response":
             text = response
         elif isinstance(prompt, str):

@@ -7,8 +7,9 @@ from typing import Any
 
 from sos_lightning.errors import require
 from sos_lightning.files.records import read_records
+from sos_lightning.tasks.text.fields import ASKING
 
-_ASKED = ("prompt", "system", "tools")
+_ASKED = ("prompt", *ASKING)
 _USED = ("prompt", "responses", "rewards")
 
 
@@ -22,10 +23,11 @@ def read_ranked(path: Path, margin: float) -> Iterator[list[dict[str, Any]]]:
             and isinstance(rewards, list)
             and len(responses) == len(rewards)
             and all(isinstance(response, str) for response in responses)
-            and all(isinstance(one, int | float) and math.isfinite(one) for one in rewards),
+            and all(map(_is_reward, rewards)),
             f"{record.where}: a row needs a prompt, a list of responses and a reward for each",
         )
-        scored = dict(zip(responses or (), rewards or (), strict=True))  # a repeat counts once
+        pairs = zip(responses or (), rewards or (), strict=True)
+        scored = {text: one for text, one in pairs if one is not None}  # a repeat counts once
         ranked = sorted(scored, key=scored.__getitem__, reverse=True)
         asked = {name: value for name, value in record.values.items() if name in _ASKED}
         yield [
@@ -33,3 +35,8 @@ def read_ranked(path: Path, margin: float) -> Iterator[list[dict[str, Any]]]:
             for chosen, rejected in zip(ranked, reversed(ranked), strict=True)
             if scored[chosen] - scored[rejected] > margin
         ]
+
+
+def _is_reward(value: Any) -> bool:
+    """None is unknown, and ranks nowhere."""
+    return value is None or (isinstance(value, int | float) and math.isfinite(value))

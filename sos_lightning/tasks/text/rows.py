@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from string import Formatter
@@ -12,17 +12,33 @@ from sos_lightning.errors import UserError, require
 from sos_lightning.files.columns import column_name, missing_column
 from sos_lightning.files.records import BARE, Record
 from sos_lightning.tasks.task import Row
-from sos_lightning.tasks.text.messages import Message, checked_text, shared_length, text_or_messages
+from sos_lightning.tasks.text.fields import TOOLS
+from sos_lightning.tasks.text.messages import (
+    Message,
+    checked_text,
+    listed,
+    shared_length,
+    text_or_messages,
+    without_nulls,
+)
 
 CONVERSATIONS = ("messages", "conversations", "conversation")
 SIDES = ("chosen", "rejected")
 _PROMPTS = ("prompt", "prompts", "text", *CONVERSATIONS, "instruction", "question", "problem")
+_SIDE_NAMES = (
+    *("{}_messages", "{}_conversation", "{}_response", "{}_completion", "{}_answer", "{}_text"),
+    *("messages_{}", "response_{}", "answer_{}", "text_{}"),
+)
+# Thai, Lao, Tibetan, Burmese and Khmer.
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff]")
 
 
 class PlacedRow(dict[str, Any]):
     """A row that knows its file and line, for errors that only a tokenizer or a reward finds."""
 
     where: str
+    in_turns: bool = False
+    """Some row of its file needs the chat template, and all are to be asked alike."""
 
 
 @contextmanager
@@ -41,24 +57,41 @@ class Layout:
     """Where a record's prompt is. The arguments are `TextTask`'s."""
 
     def __init__(
-        self, column: str | None, prompt_template: str | None, first_words: int | None
+        self,
+        column: str | None,
+        prompt_template: str | None,
+        first_words: int | None,
+        sides: Sequence[str | None],
     ) -> None:
         require(not (column and prompt_template), "set column or prompt_template, not both")
         self.column = column_name(column) if column else None
         self.first_words = first_words
         self.template = _parse(prompt_template) if prompt_template else []
-        named = [self.column, *(name for _, name in self.template)]
-        self.columns = tuple(filter(None, named)) or (*_PROMPTS, "chosen")
+        self.sides = [name and column_name(name) for name in sides]
+        self.named = tuple(filter(None, [self.column, *(name for _, name in self.template)]))
+        chosen = [self.sides[0]] if self.sides[0] else ["chosen", "chosen_messages"]
+        self.columns = self.named or (*_PROMPTS, *chosen)
 
     def row(self, record: Record) -> PlacedRow:
         """Its columns, and under `prompt` what the model is asked: text, or messages."""
         row = PlacedRow(record.values)
         row.where = record.where
         with blaming(row):
+            _unpad(row, record.columnar)
+            self._name_sides(row)
             prompt = self._filled(row) if self.template else self._found(row)
             row["prompt"] = self._cleaned(prompt)
         row.pop(BARE, None)
         return row
+
+    def _name_sides(self, row: PlacedRow) -> None:
+        usual = [[form.format(side) for side in SIDES] for form in ("{}", *_SIDE_NAMES)]
+        found = next((names for names in usual if row.keys() >= {*names}), SIDES)
+        for given in filter(None, self.sides):
+            if given not in row:
+                raise missing_column(row.where, [given], filter(None, row))
+        names = [given or name for given, name in zip(self.sides, found, strict=True)]
+        row.update({side: row[n] for side, n in zip(SIDES, names, strict=True) if n in row})
 
     def _filled(self, row: PlacedRow) -> str:
         values = {"prompt": row[BARE]} if BARE in row else row
@@ -74,12 +107,18 @@ class Layout:
         if column == "text" and not self.column and {"instruction", "output"} <= row.keys():
             column = "instruction"  # Alpaca's `text` holds the response too
         prompt = text_or_messages(row[column], column or "a prompt")
-        if column == "chosen" and "rejected" in row and isinstance(prompt, str):
+        is_a_side = column == "chosen" or column not in (*self.named, *_PROMPTS, BARE)
+        if is_a_side and isinstance(prompt, str) and "rejected" in row:
             return _split_shared_start(row)
         if isinstance(prompt, str):
-            extra = row.get("input") if column == "instruction" else None
+            extra = (row.get("input") or row.get("context")) if column == "instruction" else None
             return f"{prompt}\n\n{extra}" if str(extra or "").strip() else prompt
         answered = prompt[-1]["role"] == "assistant"
+        require(
+            not (answered and column == "prompt" and row.keys() & {"completion", "chosen"}),
+            "the prompt ends with an assistant's turn, and the row has a response too: "
+            "put the whole reply in one of them",
+        )
         if answered or column != "prompt":
             row["messages"] = prompt
         while prompt and prompt[-1]["role"] == "assistant":
@@ -111,12 +150,39 @@ def cell(row: Mapping[str, Any], column: str) -> str | list[Message]:
     return text_or_messages(row[column], column)
 
 
+def is_unspaced(character: str) -> bool:
+    """Whether its script puts no space between words, as Chinese and Japanese do not."""
+    return unicodedata.east_asian_width(character) in "WF" or bool(_UNSPACED.match(character))
+
+
+def _unpad(row: PlacedRow, columnar: bool) -> None:
+    """Arrow gives each tool and call the fields of all others, as nulls, and its exports keep them.
+
+    An export shows itself by a user's turn that has `tool_calls`. Elsewhere a null is meant.
+    """
+    calling = [
+        (name, item.get("role"))
+        for name, value in row.items()
+        for item in listed(value)
+        if isinstance(item, Mapping) and item.keys() & {"tool_calls", "function_call"}
+    ]
+    if columnar or any(role == "user" for _, role in calling):
+        for name in row.keys() & {*TOOLS, *(name for name, _ in calling)}:
+            row[name] = without_nulls(row[name])
+
+
 def _split_shared_start(row: PlacedRow) -> str:
-    """Pairs with no prompt: it is what the two sides start with, up to a space."""
+    """Pairs with no prompt: it is the whole words that the two sides start with."""
     sides = [checked_text(row[side], side) for side in SIDES]
     require(sides[0] != sides[1], "chosen and rejected are the same")
-    prompt = re.sub(r"\s*\S*\Z", "", sides[0][: shared_length(*sides)])
-    require(prompt, "there is no prompt, and chosen and rejected start differently")
+    shared = sides[0][: shared_length(*sides)]
+    ends = (
+        at
+        for at in range(len(shared), 0, -1)
+        if shared[at - 1].isspace() or is_unspaced(shared[at - 1])
+    )
+    prompt = shared[: next(ends, 0)].rstrip()
+    require(prompt, "there is no prompt, and chosen and rejected start with different words")
     row.update({side: text[len(prompt) :] for side, text in zip(SIDES, sides, strict=True)})
     return prompt
 

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import codecs
 import hashlib
-import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from functools import cache
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -17,23 +15,22 @@ from sos_lightning.files.columns import column_name
 from sos_lightning.files.records import Record
 from sos_lightning.tasks.task import Example, Row, Rows, Scores, Split, Task
 from sos_lightning.tasks.text.answers import checked_pattern, find_answer
+from sos_lightning.tasks.text.chat import DATE, Chat, ChatSettings
 from sos_lightning.tasks.text.examples import Tokenized, spaced
+from sos_lightning.tasks.text.fields import Fields
 from sos_lightning.tasks.text.messages import checked_text
 from sos_lightning.tasks.text.rewards import Reward, config_of
 from sos_lightning.tasks.text.rows import Layout, blaming, cell, spoken
 from sos_lightning.tasks.text.sources import open_source
-from sos_lightning.tasks.text.tokens import DATE, Chat, ChatSettings
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
-
-log = logging.getLogger(__name__)
-_warn_once = cache(log.warning)
 
 _RECORDED = (
     *("column", "prompt_template", "first_words", "max_prompt_tokens", "chat_template"),
     *("subset", "splits", "validation_fraction", "test_fraction"),
     *("missing_end_penalty", "answer_pattern"),
+    *("chosen_column", "rejected_column", "rendered", "ignore_columns"),
 )
 
 
@@ -59,6 +56,12 @@ class TextTask(Task):
         date: What the chat template is told that today is.
         splits: The data's own names for `train`, `validation` and `test`, such as `train_sft`.
         answer_pattern: A regular expression whose last match is a response's answer.
+        chosen_column: The column of a pair's better side. By default a usual one.
+        rejected_column: The column of its worse side.
+        rendered: Whether a prompt's one turn is in a chat template already, and so is asked as it
+            is. By default, it is if it has this template's markers.
+        ignore_columns: Columns such as `label` or `system` that do not have their usual meaning.
+            Rewards still get them.
     """
 
     def __init__(
@@ -81,6 +84,10 @@ class TextTask(Task):
         date: str = DATE,
         splits: dict[Split, str] | None = None,
         answer_pattern: str | None = None,
+        chosen_column: str | None = None,
+        rejected_column: str | None = None,
+        rendered: bool | None = None,
+        ignore_columns: Sequence[str] = (),
     ) -> None:
         require(first_words is None or first_words > 0, "first_words must be at least 1")
         require(
@@ -108,13 +115,18 @@ class TextTask(Task):
             {*(splits or ())} <= {"train", "validation", "test"},
             "the keys of splits are train, validation and test",
         )
+        require(not isinstance(ignore_columns, str), "ignore_columns must be a list of names")
         self.reward = reward
         self.has_reward = reward is not None
-        self.layout = Layout(column, prompt_template, first_words)
-        self.chat = ChatSettings(system_prompt, template_args, date)
+        self.layout = Layout(column, prompt_template, first_words, (chosen_column, rejected_column))
         self.column = column
-        self.columns = self.layout.columns
         self.response_column = column_name(response_column) if response_column else None
+        self.chosen_column, self.rejected_column = chosen_column, rejected_column
+        self.ignore_columns = [column_name(name) for name in ignore_columns]
+        # A column that is named as the prompt or the response has no second meaning.
+        taken = [*self.ignore_columns, *self.layout.named, *filter(None, [self.response_column])]
+        self.chat = ChatSettings(system_prompt, template_args, date, taken)
+        self.rendered = rendered
         self.subset = subset
         self.encoding = encoding
         self.first_words = first_words
@@ -135,10 +147,10 @@ class TextTask(Task):
         """Each row holds its columns, and under `prompt` the text or messages that are asked."""
         own = self._open(source)
         if split != "train" and split in own:
-            rows = [self._row(record) for record in own[split]]
+            rows = self._rows(own[split])
         else:
             require("train" in own, f"{source} has no train split, only {', '.join(own)}")
-            everything = [self._row(record) for record in own["train"]]
+            everything = self._rows(own["train"])
             # A split that the data has of its own takes nothing from the training prompts.
             homes = {split} | (own.keys() if split == "train" else set())
             rows = [row for row in everything if self._split_of(spoken(row["prompt"])) in homes]
@@ -153,18 +165,23 @@ class TextTask(Task):
     def all_rows(self, source: str) -> list[dict[str, Any]]:
         """A file's every row. Of data with a test split, that alone."""
         own = self._open(source)
-        return [self._row(record) for record in own.get("test") or chain(*own.values())]
+        return self._rows(own.get("test") or chain(*own.values()))
 
     def _open(self, source: str) -> Mapping[Split, Any]:
         optional = [self.response_column] if self.response_column else []
-        return open_source(source, self.columns, optional, self.subset, self.encoding, self.splits)
+        return open_source(
+            source, self.layout.columns, optional, self.subset, self.encoding, self.splits
+        )
 
-    def _row(self, record: Record) -> dict[str, Any]:
-        row = self.layout.row(record)
-        if self.response_column:
-            with blaming(row):
-                cell(row, self.response_column)
-        return row
+    def _rows(self, records: Iterable[Record]) -> list[dict[str, Any]]:
+        rows = [self.layout.row(record) for record in records]
+        in_turns = any(Fields(row, self.chat.ignore_columns).needing_a_template() for row in rows)
+        for row in rows:
+            row.in_turns = in_turns
+            if self.response_column:
+                with blaming(row):
+                    cell(row, self.response_column)
+        return [*rows]
 
     def _split_of(self, prompt: str) -> Split:
         """Decided by the text alone, so that no seed, order or repeat leaks a prompt."""
@@ -201,9 +218,19 @@ class TextTask(Task):
 
     def end_tokens(self, tokenizer: PreTrainedTokenizerBase) -> list[int]:
         try:
-            return [Chat(tokenizer, self.chat).end_of_turn()]
+            return list(Chat(tokenizer, self.chat, {}).template.ends.values())
         except UserError:  # text needs no template, and a conversation gets the error itself
             return []
+
+    def is_in_turns(self, row: Row) -> bool:
+        """Whether the row is asked as a conversation, whatever its response is."""
+        return bool(
+            self.chat_template
+            or self.chat.system_prompt
+            or not isinstance(row["prompt"], str)
+            or getattr(row, "in_turns", False)
+            or Fields(row, self.chat.ignore_columns).needing_a_template()
+        )
 
     def demonstration(self, row: Row) -> str:
         """The response of a row that is text. A conversation's are known to `examples`."""
@@ -211,15 +238,14 @@ class TextTask(Task):
         column = self.response_column or next(usual, None)
         if column is None:
             raise UserError("supervised training needs responses: set the task's response_column")
-        prompt, response = row["prompt"], checked_text(row[column], column)
-        in_turns = self.chat_template or self.chat.system_prompt or not isinstance(prompt, str)
-        return response if in_turns else spaced(prompt, response)
+        response = checked_text(row[column], column)
+        return response if self.is_in_turns(row) else spaced(row["prompt"], response)
 
     def examples(self, rows: Sequence[Row], tokenizer: PreTrainedTokenizerBase) -> list[Example]:
         examples = []
         for row in rows:
             with blaming(row):
-                examples.append(Tokenized(self, row, tokenizer).demonstration())
+                examples += Tokenized(self, row, tokenizer).demonstrations()
         return examples
 
     def pair(self, row: Row, tokenizer: PreTrainedTokenizerBase) -> tuple[Example, Example]:
@@ -241,8 +267,6 @@ class TextTask(Task):
             return Scores([0.0] * len(rows))
         rows = [{**row, "trainer_state": self.trainer_state} for row in rows]
         scores = self.reward([row["prompt"] for row in rows], responses, rows)
-        if None in scores.values:
-            _warn_once(f"reward {self.reward.name} gave None for a response, which scores 0")
         values = [
             (value or 0.0) - (0 if has_end else self.missing_end_penalty)
             for value, has_end in zip(scores.values, ended, strict=True)
@@ -265,7 +289,7 @@ class TextTask(Task):
         return find_answer(response, self.answer_pattern)
 
     def card(self, rows: Rows, earlier: Mapping[str, Any]) -> dict[str, Any]:
-        settings = {name: getattr(self, name) for name in _RECORDED} | asdict(self.chat)
+        settings = asdict(self.chat) | {name: getattr(self, name) for name in _RECORDED}
         settings["stop_strings"] = list(self.stop_strings)
         settings["reward"] = self.reward and self.reward.card()
         return self._config(settings) or super().card(rows, earlier)
