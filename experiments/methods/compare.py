@@ -10,10 +10,9 @@ import matplotlib.pyplot as plt
 from matplotlib.ticker import PercentFormatter
 
 from sos_lightning.errors import UserError
-from sos_lightning.evaluation.statistics import paired_test
+from sos_lightning.evaluation.statistics import over_seeds, paired_test
 from sos_lightning.files.atomic import write_json
 from sos_lightning.files.records import read_records
-from sos_lightning.report.estimates import over_seeds
 from sos_lightning.runs.results import RESULTS, read_index
 from sos_lightning.runs.sweep import SWEEP
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from sos_lightning.evaluation.statistics import over_seeds
 from sos_lightning.files.atomic import write_json, write_text
 from sos_lightning.report.curves import reward_against_kl
 from sos_lightning.report.drawing import draw_figure
-from sos_lightning.report.estimates import over_seeds
 from sos_lightning.report.groups import read_groups, trials
 
 FILES = {"supervised": "before.jsonl", "dpo": "dpo.jsonl", "ppo": "after.jsonl"}

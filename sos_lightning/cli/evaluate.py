@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from sos_lightning.cli import model_options, task_options
 from sos_lightning.cli.parsing import Parser, positive
-from sos_lightning.cli.printing import show_accuracy, show_ranges
+from sos_lightning.cli.printing import printable, show_accuracy, show_ranges
 from sos_lightning.errors import require
+from sos_lightning.evaluation.pairing import Key, Rival, choose_rows
 from sos_lightning.evaluation.statistics import paired_test
-from sos_lightning.evaluation.summary import first_samples, read_outcomes
+from sos_lightning.evaluation.summary import first_samples
 from sos_lightning.files.atomic import write_jsonl
 from sos_lightning.files.shipped import locate
 from sos_lightning.runs.results import write_results
@@ -30,7 +31,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("--problems", help="a file of problems, or a data set")
     add("--split", choices=[*SPLITS, "test"], help="of a data set (default: test_inputs, or test)")
-    add("--limit", type=positive, help="use only the first problems")
+    add("--limit", type=positive, help="use a random sample of so many problems, drawn by --seed")
     add("--out", type=Path, help="a .jsonl file for the responses and their verdicts")
     add("--summary", type=Path, help="a .json file for the analyses")
     add("--samples", type=positive, default=1, help="responses a problem, for pass@k and best-of-n")
@@ -62,13 +63,14 @@ def execute(parsed: argparse.Namespace) -> dict[str, Any]:
     policy = model_options.chosen_policy(parsed, with_critic=with_critic)
     task, source = task_options.chosen_task(parsed, policy)
     require(source or not task.needs_source, "give --problems")
-    if isinstance(task, SearchTask):
-        summary, lines, theirs = _search(parsed, policy, task, locate(source))
-    else:
-        summary, lines, theirs = _answer(parsed, policy, task, locate(source))
-    if parsed.out:
-        write_jsonl(parsed.out, lines)
-    if theirs is not None:
+    evaluate: Any = _search if isinstance(task, SearchTask) else _answer
+    summary, lines, theirs = evaluate(parsed, policy, task, locate(source))
+    summary["responses"] = {
+        "total": len(lines),
+        "cut_off": sum(line["truncated"] for line in lines),
+        "unscored": sum(line["solved"] is None or line.get("score", 0) is None for line in lines),
+    }
+    if parsed.against:
         summary["against"] = paired_test(theirs, [line["solved"] for line in first_samples(lines)])
     _show(summary, parsed, policy)
     if parsed.summary:
@@ -76,8 +78,8 @@ def execute(parsed: argparse.Namespace) -> dict[str, Any]:
     return summary
 
 
-Result = tuple[dict[str, Any], Sequence[Row], list[bool] | None]
-"""The summary, the lines, and the outcomes of the model in `--against`."""
+Result = tuple[dict[str, Any], Sequence[Row], list[bool | None]]
+"""The summary, a line a response, and the outcomes of the model in `--against`."""
 
 
 def _search(parsed: argparse.Namespace, policy: "Policy", task: SearchTask, source: str) -> Result:
@@ -87,17 +89,24 @@ def _search(parsed: argparse.Namespace, policy: "Policy", task: SearchTask, sour
     if Path(source).is_dir():
         require(parsed.target is None, "--target is for files: a data set has its own targets")
         split = "test_inputs" if parsed.split in (None, "test") else parsed.split
-        rows = _first(open_split(Path(source), split, task.puzzle), parsed.limit, source)
+        every: Rows = open_split(Path(source), split, task.puzzle)
     else:
         require(parsed.split is None, f"--split is for data set folders, and {source} is none")
-        rows = _first(task.all_rows(source), parsed.limit, source)
-    theirs = read_outcomes(task.puzzle, parsed.against, rows) if parsed.against else None
-    lines = search(policy, task, rows, parsed.sampling, parsed.seed, parsed.samples)
-    return *analyze(policy, task, rows, lines, source), theirs
+        every = task.all_rows(source)
+
+    def key(row: Row) -> str:
+        return task.puzzle.key(task.puzzle.problem(row))
+
+    rows, theirs = _chosen(parsed, every, source, key, key)
+    searches = search(policy, task, rows, parsed.sampling, parsed.seed, parsed.samples)
+    summary, lines = analyze(policy, task, rows, searches, source)
+    if parsed.out:
+        write_jsonl(parsed.out, lines)
+    return summary, lines, theirs
 
 
 def _answer(parsed: argparse.Namespace, policy: "Policy", task: Task, source: str) -> Result:
-    from sos_lightning.evaluation.answering import answer, by_row, summarize
+    from sos_lightning.evaluation.answering import answer, by_row, judging, summarize
 
     require(
         task.has_reward,
@@ -106,31 +115,49 @@ def _answer(parsed: argparse.Namespace, policy: "Policy", task: Task, source: st
     split: Any = parsed.split or (None if parsed.problems else "test")
     require(split not in SPLITS[2:], f"the split {split} is a puzzle's: choose validation or test")
     every = task.rows(source, split) if split else task.all_rows(source)
-    rows, theirs = _first(every, parsed.limit, source), None
-    if parsed.against:
-        tokenizer = policy.tokenizer
-        prompts = [
-            {"rendered_prompt": tokenizer.decode(task.prompt(row, tokenizer))} for row in rows
-        ]
-        theirs = read_outcomes(None, parsed.against, prompts)
+
+    def rendered(row: Row) -> str:
+        return policy.tokenizer.decode(task.prompt(row, policy.tokenizer))
+
+    rows, theirs = _chosen(
+        parsed, every, source, lambda line: str(line.get("rendered_prompt")), rendered
+    )
     lines = answer(
         policy, task, rows, parsed.sampling, parsed.seed, parsed.samples, parsed.threshold
     )
-    return summarize(task, lines, parsed.samples), by_row(rows, lines), theirs
+    words = judging(task, parsed.threshold)
+    if parsed.out:
+        write_jsonl(parsed.out, [{**row, **words} for row in by_row(rows, lines)])
+    return summarize(task, lines, parsed.samples) | words, lines, theirs
 
 
-def _first(rows: Rows, limit: int | None, source: str) -> list[Row]:
-    require(len(rows), f"{source} holds no problems")
-    return [rows[place] for place in range(min(limit or len(rows), len(rows)))]
+def _chosen(
+    parsed: argparse.Namespace, every: Rows, source: str, line_key: Key, row_key: Key
+) -> tuple[list[Row], list[bool | None]]:
+    """The rows to evaluate, and the outcomes that `--against` has for them."""
+    require(len(every), f"{source} holds no problems")
+    rival = Rival(parsed.against, line_key, row_key) if parsed.against else None
+    rows = choose_rows(every, parsed.limit, parsed.seed, rival)
+    if len(rows) < len(every):
+        among = f", among those that {parsed.against} holds" if rival else ""
+        print(f"{len(rows):,} of {len(every):,} problems, drawn with seed {parsed.seed}{among}")
+    return rows, list(map(rival.take, rows)) if rival else []
 
 
 def _show(summary: dict[str, Any], parsed: argparse.Namespace, policy: "Policy") -> None:
-    lead = f"accuracy {show_accuracy(summary)} on {summary['problems']:,} problems"
+    problems, responses = summary.get("scored", summary["problems"]), summary["responses"]
+    lead = f"accuracy {show_accuracy(summary)} on {problems:,} problems"
     if "explored" in summary:
         print(f"{lead}, {summary['explored']:.1f} explored steps a trace")
     else:
         means = {"score": summary["score"], **summary["metrics"]}
         print(", ".join([lead, *(f"{k} {v:.3g}" for k, v in means.items() if v is not None)]))
+        print(printable(f"scored by {summary['scorer']}, and right if {summary['criterion']}"))
+    print("{cut_off:,} of {total:,} responses were cut off by the token limit".format(**responses))
+    if count := responses["unscored"]:
+        print(f"{count:,} responses got a reward of None, and are left out of the means")
+    if failures := summary.get("failures"):
+        print("why searches failed: " + ", ".join(f"{n:,} {why}" for why, n in failures.items()))
     if "optimal" in summary:
         optimal = {"accuracy": summary["optimal"], "interval": summary["interval_optimal"]}
         print(f"at the least cost: {show_accuracy(optimal)}")
@@ -150,6 +177,6 @@ def _show(summary: dict[str, Any], parsed: argparse.Namespace, policy: "Policy")
             f"p = {test['p_value']:.2g} by McNemar's exact test"
         )
     if count := summary.get("unsolvable"):
-        print(f"{count:,} of them are unsolvable, and count as failures")
+        print(f"{count:,} problems are unsolvable, and count as failures")
     if count := summary.get("outside_training_range"):
         print(f"{count:,} lie outside what the model was trained on: {show_ranges(policy.card)}")

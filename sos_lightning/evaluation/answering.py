@@ -5,15 +5,19 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+import torch
+
+from sos_lightning.errors import require
 from sos_lightning.evaluation.searching import draws
 from sos_lightning.evaluation.statistics import accuracy
-from sos_lightning.evaluation.summary import by_samples, first_samples
+from sos_lightning.evaluation.summary import by_samples, criterion, first_samples, name_reward
 from sos_lightning.models import Policy
+from sos_lightning.models.packing import Tokens, in_micro_batches
 from sos_lightning.rollout import Sampling, play
 from sos_lightning.tasks import Row, Task
+from sos_lightning.tasks.text import TextTask
 
-CORRECTNESS = ("correct", "accuracy")
-"""The first of these metrics that a task has says whether a response is right, by being 1."""
+_READ_TOKENS = 2048
 _LISTS = {
     "response": "responses",
     "score": "rewards",
@@ -34,32 +38,37 @@ def answer(
     samples: int = 1,
     threshold: float | None = None,
 ) -> list[dict[str, Any]]:
-    """A line a response. With a `threshold`, or no metric that says, right is a score above it."""
+    """A line a response. Its `score` and `solved` are None where they are unknown."""
     task.check()
     task.check_rows(rows, policy.tokenizer, policy.context)
-    judge = next((name for name in CORRECTNESS if name in task.metrics and threshold is None), None)
+    judge, _ = criterion(task.metrics, threshold)
     lines = []
     for batch in draws(len(rows), range(samples), sampling):
         asked = [rows[place] for place, _ in batch]
         episodes = play(policy, task, asked, sampling, [(seed, *draw) for draw in batch])
         drawn, scores = episodes.samples, episodes.scores
+        values = policy.critic and _final_values(policy, episodes.prompts, drawn.responses)
         for index, (row, text) in enumerate(zip(asked, episodes.texts, strict=True)):
-            score, tokens = float(scores.values[index]), len(drawn.responses[index])
-            metrics = {name: values[index] for name, values in scores.metrics.items()}
+            score = _number(scores.values[index])
+            metrics = {name: _number(own[index]) for name, own in scores.metrics.items()}
+            if judge:
+                solved = None if metrics[judge] is None else metrics[judge] == 1
+            else:
+                solved = None if score is None else score > (threshold or 0)
             line = {
                 "prompt": policy.tokenizer.decode(episodes.prompts[index]),
                 "response": text,
                 "answer": task.answer(row, text),
                 "score": score,
-                "metrics": {k: None if v is None else float(v) for k, v in metrics.items()},
-                "solved": bool(metrics[judge] == 1) if judge else score > (threshold or 0),
-                "tokens": tokens,
+                "metrics": metrics,
+                "solved": solved,
+                "tokens": len(drawn.responses[index]),
                 "truncated": not drawn.ended[index],
             }
             if samples > 1:
                 line["sample"] = batch[index][1]
-            if policy.critic is not None:
-                line["value"] = round(drawn.values[index, tokens - 1].item(), 5)
+            if values:
+                line["value"] = round(values[index], 5)
             lines.append(line)
     return lines
 
@@ -78,17 +87,55 @@ def by_row(rows: Sequence[Row], lines: Sequence[Row]) -> list[Row]:
     return merged
 
 
+def judging(task: Task, threshold: float | None) -> dict[str, str]:
+    """In words: what scores a response, and when that makes it right."""
+    scorer = type(task).__name__
+    if isinstance(task, TextTask) and (reward := task.reward):
+        scorer = name_reward(card) if (card := reward.card()) else reward.name
+    return {"scorer": scorer, "criterion": criterion(task.metrics, threshold)[1]}
+
+
 def summarize(task: Task, lines: Sequence[Row], samples: int) -> dict[str, Any]:
+    """What is unknown is left out of each mean."""
     firsts = first_samples(lines)
-    metrics = {
-        name: [value for line in firsts if (value := line["metrics"][name]) is not None]
-        for name in task.metrics
-    }
+    solved = [line["solved"] for line in firsts if line["solved"] is not None]
+    require(solved, f"the reward gave None for all {len(firsts):,} problems: there is no accuracy")
+    metrics = [line["metrics"] for line in firsts]
     return {
         "task": f"{type(task).__module__}.{type(task).__qualname__}",
         "problems": len(firsts),
-        **accuracy([line["solved"] for line in firsts]),
-        **{name: fmean(line[name] for line in firsts) for name in ("score", "tokens", "truncated")},
-        "metrics": {name: fmean(values) if values else None for name, values in metrics.items()},
+        "scored": len(solved),
+        **accuracy(solved),
+        **{name: _mean(firsts, name) for name in ("score", "tokens", "truncated")},
+        "metrics": {name: _mean(metrics, name) for name in task.metrics},
         **(by_samples(lines, samples) if samples > 1 else {}),
     }
+
+
+@torch.no_grad()
+def _final_values(
+    policy: Policy, prompts: Sequence[Tokens], responses: Sequence[Tokens]
+) -> list[float]:
+    """The critic's value after each response's last token.
+
+    An end token is not read: it says nothing, and training never values what follows it.
+    """
+    ends = policy.end_tokens
+    texts = [
+        [*prompt, *(response[:-1] if response[-1] in ends else response)]
+        for prompt, response in zip(prompts, responses, strict=True)
+    ]
+    unread = [[0]] * len(texts)  # a value comes before a token, whichever that is
+    values = in_micro_batches(
+        lambda *part: policy.values(policy.read(*part)), texts, unread, _READ_TOKENS
+    )
+    return values[:, 0].tolist()
+
+
+def _number(value: float | None) -> float | None:
+    return None if value is None else float(value)
+
+
+def _mean(rows: Sequence[Row], name: str) -> float | None:
+    known = [row[name] for row in rows if row[name] is not None]
+    return fmean(known) if known else None

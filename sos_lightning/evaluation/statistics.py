@@ -1,20 +1,45 @@
-"""Statistics of solved and unsolved problems."""
+"""Statistics of solved and unsolved problems. Intervals are at 95%."""
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import comb, sqrt
-from statistics import NormalDist, correlation, fmean
+from statistics import correlation, fmean, stdev
 from typing import Any
+
+import scipy  # `scipy.stats` takes a second to load, and loads on first use
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    interval: Sequence[float] | None
 
 
 def accuracy(solved: Sequence[bool]) -> dict[str, Any]:
-    """With Wilson's 95% interval."""
-    n, share, z = len(solved), fmean(solved), NormalDist().inv_cdf(0.975)
-    centre = (share + z**2 / (2 * n)) / (1 + z**2 / n)
-    radius = z * sqrt(share * (1 - share) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
-    # At none or all solved, rounding would leave the end a hair off.
-    low, high = centre - radius if share > 0 else 0.0, centre + radius if share < 1 else 1.0
-    return {"accuracy": share, "interval": [low, high]}
+    """With Wilson's interval."""
+    ends = scipy.stats.binomtest(sum(solved), len(solved)).proportion_ci(method="wilson")
+    return {"accuracy": fmean(solved), "interval": list(map(float, ends))}
+
+
+def over_seeds(values: Sequence[float]) -> Estimate:
+    """With Student's interval, given two values or more."""
+    mean, count = fmean(values), len(values)
+    if count == 1:
+        return Estimate(mean, None)
+    radius = float(scipy.stats.t.ppf(0.975, count - 1)) * stdev(values) / sqrt(count)
+    return Estimate(mean, (mean - radius, mean + radius))
+
+
+def over_problems(gained: int, lost: int, problems: int) -> Estimate:
+    """The difference of two accuracies on the same problems, with Bonett and Price's interval.
+
+    That is Wald's with one more problem gained and one more lost, so it holds for few of either.
+    """
+    up, down = (gained + 1) / (problems + 2), (lost + 1) / (problems + 2)
+    error = sqrt((up + down - (up - down) ** 2) / (problems + 2))
+    low, high = map(float, scipy.stats.norm.interval(0.95, up - down, error))
+    return Estimate((gained - lost) / problems, (max(low, -1), min(high, 1)))
 
 
 def pass_at(k: int, solved: Sequence[bool]) -> float:
@@ -22,15 +47,15 @@ def pass_at(k: int, solved: Sequence[bool]) -> float:
     return 1 - comb(len(solved) - sum(solved), k) / comb(len(solved), k)
 
 
-def paired_test(before: Sequence[bool], after: Sequence[bool]) -> dict[str, Any]:
-    """McNemar's exact test, two-sided: between equals, each disagreement is a coin toss."""
+def paired_test(before: Sequence[bool | None], after: Sequence[bool | None]) -> dict[str, Any]:
+    """McNemar's exact test, two-sided: between equals, each disagreement is a coin toss.
+
+    A problem whose outcome is None on either side is no disagreement.
+    """
     pairs = list(zip(before, after, strict=True))
     gained, lost = pairs.count((False, True)), pairs.count((True, False))
-    tosses, tail, ways = gained + lost, 0, 1
-    for heads in range(min(gained, lost) + 1):
-        tail += ways
-        ways = ways * (tosses - heads) // (heads + 1)  # comb(tosses, heads + 1), far sooner
-    return {"gained": gained, "lost": lost, "p_value": min(2 * tail / 2**tosses, 1.0)}
+    p_value = scipy.stats.binomtest(gained, gained + lost).pvalue if gained + lost else 1.0
+    return {"gained": gained, "lost": lost, "p_value": float(p_value)}
 
 
 def correctness_alignment(first: Sequence[bool], second: Sequence[bool]) -> float | None:

@@ -1,24 +1,46 @@
 """What can be counted from the lines that `evaluate` writes, with no model at hand."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
-from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-from sos_lightning.errors import require
 from sos_lightning.evaluation.statistics import accuracy, best_of, majority_vote, pass_at
-from sos_lightning.files.records import read_records
 from sos_lightning.tasks import Row
 from sos_lightning.tasks.search import Puzzle
-from sos_lightning.tasks.search.problem_files import located
 
 # By a puzzle's metric: the field of a line, and the summary's key for its interval.
 _FURTHER_SHARES = {
     "accuracy_published": ("solved_published", "interval_published"),
     "optimal": ("optimal", "interval_optimal"),
 }
+
+
+CORRECTNESS = ("correct", "accuracy")
+"""The first of these metrics that a task has says whether a response is right, by being 1."""
+
+
+def criterion(metrics: Iterable[str], threshold: float | None) -> tuple[str | None, str]:
+    """The metric that says whether a response is right, if one does, and the rule in words."""
+    judge = next((name for name in CORRECTNESS if name in metrics and threshold is None), None)
+    return judge, f"the metric {judge} is 1" if judge else f"the reward is above {threshold or 0:g}"
+
+
+def name_reward(config: Mapping[str, Any]) -> str:
+    """Words for a reward's config, which tell rewards on different scales apart."""
+    args = config.get("init_args") or {}
+    if parts := args.get("parts"):
+        weights = dict.fromkeys(parts, 1) | (args.get("weights") or {})
+        return " + ".join(
+            (f"{weights[name]:g} * " if weights[name] != 1 else "") + name_reward(part)
+            for name, part in parts.items()
+            if weights[name]
+        )
+    kind = str(config.get("class_path")).rpartition(".")[2]
+    details = [args[key] for key in ("label", "output") if args.get(key) is not None]
+    name = args.get("model") or args.get("function") or kind
+    return f"{name} ({', '.join(map(str, details))})" if details else name
 
 
 def first_samples(lines: Sequence[Row]) -> list[Row]:
@@ -93,44 +115,24 @@ def by_samples(lines: Sequence[Row], samples: int) -> dict[str, dict[str, float]
         return best_of(k, _column(own, "solved"), _column(own, "value"))
 
     rates = {
-        "pass_at": pass_rates(lines, samples),
+        "pass_at": _means(lines, samples, lambda k, own: pass_at(k, _column(own, "solved"))),
         "majority_vote": _means(lines, samples, voted),
         "tokens_at": _means(lines, samples, lambda k, own: k * fmean(_column(own, "tokens"))),
     }
     return rates | ({"best_of": _means(lines, samples, chosen)} if "value" in lines[0] else {})
 
 
-def pass_rates(lines: Sequence[Row], samples: int) -> dict[str, float]:
-    return _means(lines, samples, lambda k, own: pass_at(k, _column(own, "solved")))
-
-
-def read_outcomes(puzzle: Puzzle | None, path: Path, rows: Sequence[Row]) -> list[bool]:
-    """Whether the first line that `path` has for each row's problem, or else prompt, is solved."""
-
-    def key(row: Row) -> str:
-        return puzzle.key(puzzle.problem(row)) if puzzle else str(row.get("rendered_prompt"))
-
-    outcomes: dict[str, bool] = {}
-    for record in read_records(path, ["solved"]):
-        with located(record):
-            solved = record.values.get("solved")
-            require(isinstance(solved, bool), "expected a line that `evaluate` or `score` wrote")
-            outcomes.setdefault(key(record.values), bool(solved))
-    keys = list(map(key, rows))
-    for each in keys:
-        require(
-            each in outcomes, f"{path} has no line for {each}: a paired test needs each problem"
-        )
-    return [outcomes[each] for each in keys]
-
-
 def _means(
     lines: Sequence[Row], samples: int, measure: Callable[[int, Sequence[Row]], float]
 ) -> dict[str, float]:
-    """The mean over problems, for the powers of two and for all the samples."""
-    problems = [lines[start : start + samples] for start in range(0, len(lines), samples)]
+    """For the powers of two and for all the samples: the mean over problems with k verdicts."""
+    problems = [
+        [line for line in lines[start : start + samples] if line["solved"] is not None]
+        for start in range(0, len(lines), samples)
+    ]
     sizes = sorted({samples, *(2**power for power in range(samples.bit_length()))})
-    return {str(k): fmean(measure(k, own) for own in problems) for k in sizes}
+    measured = {k: [measure(k, own) for own in problems if len(own) >= k] for k in sizes}
+    return {str(k): fmean(values) for k, values in measured.items() if values}
 
 
 def _column(lines: Sequence[Row], name: str) -> list[Any]:

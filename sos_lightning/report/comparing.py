@@ -6,8 +6,7 @@ from functools import cached_property
 from math import isclose, isfinite
 from statistics import fmean
 
-from sos_lightning.evaluation.statistics import paired_test
-from sos_lightning.report.estimates import Estimate, over_problems, over_seeds
+from sos_lightning.evaluation.statistics import Estimate, over_problems, over_seeds, paired_test
 from sos_lightning.report.groups import Trial
 from sos_lightning.report.labels import problem_set
 from sos_lightning.report.reading import Outcomes, Run, Stage

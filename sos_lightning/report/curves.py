@@ -6,10 +6,9 @@ from typing import Any
 
 from sos_lightning.report.chart import Chart, Line, Series
 from sos_lightning.report.comparing import SHARES, TEACHER
-from sos_lightning.report.estimates import pick
 from sos_lightning.report.groups import Trial, by_problem_set
 from sos_lightning.report.labels import RL, kind
-from sos_lightning.report.reading import Stage
+from sos_lightning.report.reading import Stage, pick
 
 SWAPS = "reference/swaps"
 # The chief metric is first.

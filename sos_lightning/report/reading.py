@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -196,6 +196,14 @@ class Run:
         """The stage's output, named likewise."""
         alone = flatten(stage.config).get(ROOT, f"{OUT}/{stage.name}")
         return self.resolve(stage.options.get(ROOT, stage.options.get("out", alone)))
+
+
+def pick(records: Sequence[Mapping[str, Any]], *keys: str) -> list[Any]:
+    """The value at this path in each record that has one."""
+    values: list[Any] = list(records)
+    for key in keys:
+        values = [value[key] for value in values if value.get(key) is not None]
+    return values
 
 
 def read_run(folder: Path, name: str) -> Run | None:

@@ -6,12 +6,11 @@ from math import isfinite
 from statistics import fmean
 from typing import Any
 
-from sos_lightning.evaluation.statistics import paired_test
+from sos_lightning.evaluation.statistics import over_seeds, paired_test
 from sos_lightning.report.comparing import SHARES, TEACHER
 from sos_lightning.report.curves import CHOOSERS
-from sos_lightning.report.estimates import over_seeds, pick
 from sos_lightning.report.groups import Group, Trial, by_problem_set, unseeded_settings
-from sos_lightning.report.reading import Stage
+from sos_lightning.report.reading import Stage, pick
 from sos_lightning.runs.recipe import OUT
 
 Records = Sequence[Mapping[str, Any]]

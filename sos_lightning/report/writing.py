@@ -14,10 +14,10 @@ from sos_lightning.report import curves, gaps, tables, viewer
 from sos_lightning.report.chart import Chart
 from sos_lightning.report.comparing import contests
 from sos_lightning.report.drawing import Drawing, draw, draw_figure
-from sos_lightning.report.estimates import pick
 from sos_lightning.report.groups import Group, by_problem_set, read_groups, title, trials
 from sos_lightning.report.labels import RL
 from sos_lightning.report.published import PUBLISHED
+from sos_lightning.report.reading import pick
 
 _SCRIPTS = ("page.js", "charts.js", "tree.js", "viewer.js")
 

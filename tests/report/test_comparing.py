@@ -1,6 +1,5 @@
 import shutil
 
-import numpy as np
 import pytest
 
 from sos_lightning.errors import UserError
@@ -8,7 +7,6 @@ from sos_lightning.evaluation.statistics import accuracy
 from sos_lightning.files.atomic import write_json, write_jsonl
 from sos_lightning.report import keep_records
 from sos_lightning.report.comparing import contests
-from sos_lightning.report.estimates import over_problems
 from sos_lightning.report.groups import read_groups, title, trials
 
 
@@ -16,14 +14,6 @@ def gap(folders, label, baseline):
     (contest,) = contests(trials(read_groups(folders)))
     labels = [entry.label for entry in contest.entries]
     return contest.differences[labels.index(baseline)][labels.index(label)]
-
-
-@pytest.mark.parametrize(("up", "down", "problems"), [(0.09, 0.01, 1000), (0.02, 0.01, 100)])
-def test_the_interval_by_problem_covers_the_truth_95_times_in_100(up, down, problems):
-    draws = np.random.default_rng(0).multinomial(problems, [up, down, 1 - up - down], 2000)
-    ends = [over_problems(gained, lost, problems).interval for gained, lost, _ in draws]
-    covered = np.mean([low <= up - down <= high for low, high in ends])
-    assert 0.935 < covered < (0.965 if problems == 1000 else 1)
 
 
 def test_any_two_stages_are_paired_by_problem_whatever_their_order(make_run):

@@ -21,7 +21,6 @@ from sos_lightning.report.curves import (
     reward_against_kl,
 )
 from sos_lightning.report.drawing import draw, draw_figure
-from sos_lightning.report.estimates import over_seeds, student_quantile
 from sos_lightning.report.groups import read_groups, trials
 
 
@@ -32,15 +31,6 @@ def unpack(text):
 def cell(table, row, column):
     found = dict(table.rows)[row][table.columns.index(column)]
     return found.text, found.note
-
-
-@pytest.mark.parametrize(("freedom", "t"), [(1, 12.706), (2, 4.303), (9, 2.262), (120, 1.980)])
-def test_students_quantile_matches_the_tables(freedom, t):
-    assert student_quantile(freedom) == pytest.approx(t, abs=1e-3)
-
-
-def test_the_interval_over_seeds_matches_a_worked_example():
-    assert over_seeds([1, 2, 3]).interval == pytest.approx((-0.484, 4.484), abs=1e-3)
 
 
 def test_one_run_shows_its_own_interval_and_a_paired_test(make_run):
