@@ -13,7 +13,8 @@ from sos_lightning.evaluation.statistics import over_seeds
 from sos_lightning.files.atomic import write_json, write_text
 from sos_lightning.report.curves import reward_against_kl
 from sos_lightning.report.drawing import draw_figure
-from sos_lightning.report.groups import read_groups, trials
+from sos_lightning.report.groups import read_groups
+from sos_lightning.report.trials import trials
 
 FILES = {"supervised": "before.jsonl", "dpo": "dpo.jsonl", "ppo": "after.jsonl"}
 
@@ -57,7 +58,7 @@ def main() -> None:
     results = {model: measure(own, rows["supervised"]) for model, own in rows.items()}
     write_json(parsed.out / "judged.json", results)
     stages = trials(read_groups([parsed.run]))
-    ppo = [stage for stage in stages if stage.seeds[0].name == "ppo"]
+    ppo = [stage for stage in stages if stage.stage == "ppo"]
     write_text(parsed.out / "curves.svg", draw_figure(reward_against_kl(ppo)))
     print(json.dumps(results, indent=1))
 

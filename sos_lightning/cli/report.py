@@ -14,7 +14,13 @@ from sos_lightning.report.writing import check_suffix
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = Parser("report", __doc__)
     add = parser.add_argument
-    add("folders", type=Path, nargs="+", metavar="DIR", help="a run, a stage, or a folder of them")
+    add(
+        "folders",
+        type=Path,
+        nargs="+",
+        metavar="DIR",
+        help="a run, a stage, an `evaluate --out` file, or a folder of them",
+    )
     add("--out", type=Path, help="a .html file for the page, or .svg for the figure")
     add("--keep", type=Path, metavar="DIR", help="copy what a report and a rerun need to here")
     parsed = parser.parse_args(arguments)

@@ -15,6 +15,11 @@ class Estimate:
     mean: float
     interval: Sequence[float] | None
 
+    def within(self, low: float, high: float) -> "Estimate":
+        """With the interval cut to the values that the quantity can take."""
+        ends = self.interval and tuple(min(max(end, low), high) for end in self.interval)
+        return Estimate(self.mean, ends)
+
 
 def accuracy(solved: Sequence[bool]) -> dict[str, Any]:
     """With Wilson's interval."""
@@ -38,8 +43,8 @@ def over_problems(gained: int, lost: int, problems: int) -> Estimate:
     """
     up, down = (gained + 1) / (problems + 2), (lost + 1) / (problems + 2)
     error = sqrt((up + down - (up - down) ** 2) / (problems + 2))
-    low, high = map(float, scipy.stats.norm.interval(0.95, up - down, error))
-    return Estimate((gained - lost) / problems, (max(low, -1), min(high, 1)))
+    ends = tuple(map(float, scipy.stats.norm.interval(0.95, up - down, error)))
+    return Estimate((gained - lost) / problems, ends).within(-1, 1)
 
 
 def pass_at(k: int, solved: Sequence[bool]) -> float:

@@ -1,19 +1,16 @@
-"""Which is better: each model against each other one that was measured on the same problems."""
+"""Which is better: each model against each other one that was measured in the same way."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import isclose, isfinite
 from statistics import fmean
 
 from sos_lightning.evaluation.statistics import Estimate, over_problems, over_seeds, paired_test
-from sos_lightning.report.groups import Trial
-from sos_lightning.report.labels import problem_set
+from sos_lightning.report.labels import SHARES, TEACHER, problem_set, rule
 from sos_lightning.report.reading import Outcomes, Run, Stage
+from sos_lightning.report.trials import Trial, best_taught
 
-TEACHER = "Teacher"
-SHARES = ("accuracy", "correct")
-"""How the names of figures that are shown in percent end."""
 _EQUAL = 1e-9
 
 
@@ -56,30 +53,42 @@ class Difference:
 class Contest:
     measure: str
     problems: str
-    entries: list[Entry] = field(default_factory=list)
-    """In the order of their stages, with the teachers last."""
+    rule: str
+    models: list[Entry]
+    """In the order of their stages."""
+    teachers: list[Entry]
+    """One or none."""
+
+    @property
+    def entries(self) -> list[Entry]:
+        return self.models + self.teachers
 
     @property
     def percent(self) -> bool:
-        return self.measure.lower().endswith(SHARES)
+        return self.measure.endswith(SHARES)
 
     @cached_property
     def ranking(self) -> list[int]:
         return sorted(range(len(self.entries)), key=lambda place: -self.entries[place].mean)
+
+    @property
+    def best(self) -> int:
+        """Of the models."""
+        return next(place for place in self.ranking if place < len(self.models))
 
     @cached_property
     def differences(self) -> list[list[Difference]]:
         """`differences[baseline][entry]`"""
         return [[difference(e, base, self.percent) for e in self.entries] for base in self.entries]
 
-    def behind_the_best(self) -> dict[str, list[str]]:
-        """The others' labels, by what can be said of the highest mean against each."""
-        best, *others = self.ranking
-        verdicts: dict[str, list[str]] = {"ahead": [], "level": [], "unknown": []}
-        for other in others:
-            gap = self.differences[other][best]
-            verdict = "ahead" if gap.sign > 0 else "level" if gap.estimate.interval else "unknown"
-            verdicts[verdict].append(self.entries[other].label)
+    def verdicts(self) -> dict[str, list[str]]:
+        """The others' labels, by what can be said of the best model against each."""
+        verdicts: dict[str, list[str]] = {}
+        for other in (place for place in self.ranking if place != self.best):
+            gap = self.differences[other][self.best]
+            words = ("Cannot be told from", "Ahead of", "Behind")[gap.sign]
+            words = words if gap.estimate.interval else "No interval against"
+            verdicts.setdefault(words, []).append(self.entries[other].label)
         return verdicts
 
     def scale(self, baseline: int) -> tuple[float, float]:
@@ -91,8 +100,35 @@ class Contest:
 
 def contests(trials: Sequence[Trial]) -> list[Contest]:
     """One for each set of problems. Best validations serve only where nothing else was measured."""
-    measured = [t for t in trials if t.seeds[0].is_evaluation or t.seeds[0].measured]
-    return _contests(measured) or _contests([t for t in trials if t.seeds[0].is_training])
+    trained = [trial for trial in trials if trial.first.is_training]
+    return _contests([trial for trial in trials if trial.measures]) or _contests(trained)
+
+
+def measures(stage: Stage) -> list[str]:
+    """Its accuracy, or else its reward; and any further judge's reward."""
+    figures = _figures(stage)
+    if figures.get("score") not in (None, figures.get("accuracy")):  # an evaluation's mean reward
+        return ["score", "accuracy"]
+
+    def found(*names: str) -> list[str]:
+        keys = [split + name for name in names for split in ("", "val/", "test/")]
+        return [key for key in keys if key in figures and not stage.is_placeholder(key)]
+
+    return found(*SHARES, "reward")[:1] + found("reward_judge")
+
+
+def entry(trial: Trial, measure: str) -> Entry:
+    seeds = {}
+    for seed, run in trial.runs.items():
+        stage = run.stages[trial.stage]
+        value, outcomes = _figures(stage).get(measure), stage.outcomes
+        if outcomes and measure == "score":
+            outcomes = replace(outcomes, scores=outcomes.rewards or outcomes.scores)
+        elif measure not in ("accuracy", "val/reward", "test/reward"):
+            outcomes = None  # they are not what this is the mean of
+        if value is not None and isfinite(value):
+            seeds[seed] = Score(value, outcomes, run, stage)
+    return Entry(trial.label, trial.source, seeds)
 
 
 def difference(entry: Entry, baseline: Entry, is_accuracy: bool) -> Difference:
@@ -100,7 +136,7 @@ def difference(entry: Entry, baseline: Entry, is_accuracy: bool) -> Difference:
     seeds = [seed for seed in entry.seeds if seed in baseline.seeds]
     pairs = [(entry.seeds[seed], baseline.seeds[seed]) for seed in seeds]
     if len(pairs) > 1:
-        return _by_seed(pairs, is_accuracy)
+        return _by_seed([ours.value - theirs.value for ours, theirs in pairs], is_accuracy)
     if len(entry.seeds) == len(baseline.seeds) == 1:
         (ours,), (theirs,) = entry.seeds.values(), baseline.seeds.values()
         return _by_problem(ours, theirs, is_accuracy)
@@ -110,24 +146,27 @@ def difference(entry: Entry, baseline: Entry, is_accuracy: bool) -> Difference:
     return Difference(gap.estimate, f"seed {seeds[0]} alone: {gap.evidence}")
 
 
-def _by_seed(pairs: Sequence[tuple[Score, Score]], is_accuracy: bool) -> Difference:
-    gaps = [ours.value - theirs.value for ours, theirs in pairs]
+def _by_seed(gaps: Sequence[float], is_accuracy: bool) -> Difference:
     shown = ", ".join(f"{100 * gap:+.1f}" if is_accuracy else f"{gap:+.3f}" for gap in gaps)
     if max(gaps) - min(gaps) < _EQUAL:  # an interval of no width would claim certainty
         return Difference(Estimate(gaps[0], None), f"by seed: {shown}, too alike for an interval")
-    return Difference(over_seeds(gaps), f"by seed: {shown}")
+    estimate = over_seeds(gaps)
+    return Difference(estimate.within(-1, 1) if is_accuracy else estimate, f"by seed: {shown}")
 
 
 def _by_problem(ours: Score, theirs: Score, is_accuracy: bool) -> Difference:
     plain = Estimate(ours.value - theirs.value, None)
     if ours.outcomes and theirs.outcomes:
-        before, after = theirs.outcomes.scores, ours.outcomes.scores
         if ours.outcomes.problems != theirs.outcomes.problems:
             return Difference(plain, "not paired: their problems differ")
+        both = zip(theirs.outcomes.scores, ours.outcomes.scores, strict=True)
+        known = [(old, new) for old, new in both if old is not None and new is not None]
+        if not (problems := len(known)):
+            return Difference(plain, "not paired: no problem has a score for both")
         if not is_accuracy:
-            gaps = [a - b for a, b in zip(after, before, strict=True)]
-            return Difference(over_seeds(gaps), f"by prompt, over {len(gaps):,}")
-        test, problems = paired_test(list(map(bool, before)), list(map(bool, after))), len(after)
+            gaps = [new - old for old, new in known]
+            return Difference(over_seeds(gaps), f"by prompt, over {problems:,}")
+        test = paired_test(*([bool(pair[side]) for pair in known] for side in (0, 1)))
     elif is_accuracy and ours.stage and _was_tested_against(ours, theirs):
         test, problems = ours.stage.summary["against"], ours.stage.summary["problems"]
     elif is_accuracy and theirs.stage and _was_tested_against(theirs, ours):
@@ -135,102 +174,48 @@ def _by_problem(ours: Score, theirs: Score, is_accuracy: bool) -> Difference:
         test = test | {"gained": test["lost"], "lost": test["gained"]}
     else:
         return Difference(plain, "not paired: no outcomes by problem were kept")
-    counts = f"{test['gained']:,} gained, {test['lost']:,} lost, p = {test['p_value']:.2g}"
-    return Difference(
-        over_problems(test["gained"], test["lost"], problems), f"by problem: {counts}"
-    )
+    counts = "by problem: {gained:,} gained, {lost:,} lost, p = {p_value:.2g}".format(**test)
+    return Difference(over_problems(test["gained"], test["lost"], problems), counts)
 
 
 def _was_tested_against(ours: Score, theirs: Score) -> bool:
     """Whether `evaluate --against` recorded a test of these two."""
     if not (ours.stage and theirs.stage and (test := ours.stage.summary.get("against"))):
         return False
-    problems = ours.stage.summary["problems"]
-
-    def fits(stage: Stage) -> bool:
-        gap = (ours.value - stage.summary["accuracy"]) * problems
-        return isclose(gap, test["gained"] - test["lost"], abs_tol=1e-6)
-
-    if path := ours.stage.options.get("against"):
-        return ours.run.resolve(path) == theirs.run.written_by(theirs.stage) and fits(theirs.stage)
-    # `results.json` alone does not name the file, but its counts may fit just one stage.
-    others = [s for s in ours.run.stages.values() if s.is_evaluation and s is not ours.stage]
-    return [stage is theirs.stage for stage in others if fits(stage)] == [True]
+    gap = (ours.value - theirs.value) * ours.stage.summary["problems"]
+    named = ours.run.resolve(ours.stage.options.get("against"))
+    fits = isclose(gap, test["gained"] - test["lost"], abs_tol=1e-6)
+    return fits and named == theirs.run.written_by(theirs.stage)
 
 
 def _contests(trials: Sequence[Trial]) -> list[Contest]:
-    found: dict[tuple[str, ...], Contest] = {}
-    teachers: dict[tuple[str, ...], list[Entry]] = {}
-    for trial, measure in ((t, measure) for t in trials for measure in _measures(t.seeds[0])):
-        first = trial.seeds[0]
-        words = problem_set(first)
-        # Rewards from different judges are not on one scale.
-        judge = [item for item in first.settings.items() if item[0].startswith("model.task.reward")]
-        key: tuple[str, ...] = (measure, words, str(first.summary.get("puzzle")), str(judge))
-        title = ("Best " if first.is_training else "") + measure.rpartition("/")[2].replace(
-            "score", "reward"
-        ).replace("_", ", ")
-        contest = found.setdefault(key, Contest(title.capitalize(), words))
-        model, teacher = _entries(trial, measure)
-        contest.entries += [model] if model.seeds else []
-        known = teachers.setdefault(key, [])
-        if teacher.seeds and not any(_values(teacher) <= _values(other) for other in known):
-            known.append(teacher)
-    for key, known in teachers.items():
-        for teacher in known:
-            teacher.label += f", as for {teacher.source}" if len(known) > 1 else ""
-            teacher.source = "the data set's traces"
-        found[key].entries += known
-    return [contest for contest in found.values() if len(contest.entries) > 1]
+    alike: dict[tuple[str, str, str], list[Trial]] = {}
+    for trial in trials:
+        for measure in measures(trial.first):
+            key = measure, problem_set(trial.first), rule(trial.first, measure)
+            alike.setdefault(key, []).append(trial)
+    found = []
+    for (measure, problems, scorer), chosen in alike.items():
+        name = measure.rpartition("/")[2].replace("score", "reward").replace("_", ", ")
+        name = f"chosen checkpoint's {name}" if chosen[0].first.is_training else name
+        models = [model for trial in chosen if (model := entry(trial, measure)).seeds]
+        teachers = [_teacher(taught)] if (taught := best_taught(chosen)) else []
+        found.append(Contest(name, problems, scorer, models, teachers))
+    return [contest for contest in found if contest.models and len(contest.entries) > 1]
 
 
-def _entries(trial: Trial, measure: str) -> tuple[Entry, Entry]:
-    """The trial's model, and the teacher on its problems."""
-    model, teacher = (
-        Entry(trial.name.short, trial.name.source, {}),
-        Entry(TEACHER, trial.name.short, {}),
-    )
-    for (seed, run), stage in zip(trial.runs.items(), trial.seeds, strict=True):
-        value, outcomes = _figures(stage).get(measure), stage.outcomes
-        if value is not None and isfinite(value):
-            model.seeds[seed] = Score(value, _behind(measure, outcomes), run, stage)
+def _teacher(trial: Trial) -> Entry:
+    seeds = {}
+    for seed, run in trial.runs.items():
+        stage = run.stages[trial.stage]
         if taught := stage.summary.get("teachers"):
-            own = (
-                Outcomes(outcomes.problems, outcomes.teacher)
-                if outcomes and outcomes.teacher
-                else None
-            )
-            teacher.seeds[seed] = Score(taught["within_limits"]["accuracy"], own, run, None)
-    return model, teacher
+            own = stage.outcomes
+            own = replace(own, scores=own.teacher) if own and own.teacher else None
+            seeds[seed] = Score(taught["within_limits"]["accuracy"], own, run, None)
+    return Entry(TEACHER, f"within the limits of {trial.label}", seeds)
 
 
-def _behind(measure: str, outcomes: Outcomes | None) -> Outcomes | None:
-    """The outcomes whose mean this measure is, if they were kept."""
-    if measure == "score" and outcomes and outcomes.rewards:
-        return Outcomes(outcomes.problems, outcomes.rewards)
-    return outcomes if measure in ("accuracy", "val/reward", "test/reward") else None
-
-
-def _figures(stage: Stage) -> dict[str, float]:
-    return (
-        stage.summary
-        if stage.is_evaluation
-        else dict(stage.measured or stage.summary.get("best") or {})
-    )
-
-
-def _measures(stage: Stage) -> list[str]:
-    """Its accuracy, or else its reward; and any further judge's reward."""
-    figures = {k: value for k, value in _figures(stage).items() if not stage.is_placeholder(k)}
-    chief = [key for name in (*SHARES, "reward") for key in figures if _is_held_out(key, name)]
-    if figures.get("score") not in (None, figures.get("accuracy")):  # an evaluation's mean reward
-        return ["score", "accuracy"]
-    return chief[:1] + [key for key in figures if _is_held_out(key, "reward_judge")]
-
-
-def _is_held_out(key: str, name: str) -> bool:
-    return key in (name, f"val/{name}", f"test/{name}")
-
-
-def _values(entry: Entry) -> set[float]:
-    return {score.value for score in entry.seeds.values()}
+def _figures(stage: Stage) -> Mapping[str, float]:
+    if stage.is_evaluation:
+        return stage.summary
+    return stage.measured or stage.summary.get("best") or {}

@@ -1,42 +1,36 @@
 """Choose what the charts show."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from math import isfinite
-from typing import Any
 
 from sos_lightning.report.chart import Chart, Line, Series
-from sos_lightning.report.comparing import SHARES, TEACHER
-from sos_lightning.report.groups import Trial, by_problem_set
-from sos_lightning.report.labels import RL, kind
+from sos_lightning.report.labels import SHARES, TEACHER, kind, rule
 from sos_lightning.report.reading import Stage, pick
+from sos_lightning.report.trials import Trial, best_taught, by_problem_set, split
 
 SWAPS = "reference/swaps"
-# The chief metric is first.
-_SUPERVISED = ("val/accuracy", "val/correct", "val/reward", "val/loss", "train/loss")
-_REINFORCEMENT = (
-    *("val/accuracy", "val/correct", "val/reward", "val/reward_judge"),
-    *("rollout/reward", "val/kl_to_initial"),
+_METRICS = (  # the chief one first
+    *("val/accuracy", "val/correct", "val/reward", "val/reward_judge", "val/loss"),
+    *("train/loss", "rollout/reward", "val/kl_to_initial"),
 )
 CHOOSERS = {
     "pass_at": "pass@k",
     "best_of": "the critic's best of k",
     "majority_vote": "majority vote",
 }
-CHARTED = {"step", SWAPS, "rollout/kl", *_SUPERVISED, *_REINFORCEMENT}
+CHARTED = {"step", SWAPS, "rollout/kl", *_METRICS}
 
 
 def learning_curves(trials: Sequence[Trial]) -> list[list[Chart]]:
     """A list of charts for each kind of training, in the order in which they first ran."""
-    kinds: dict[str, list[Trial]] = {}
-    for trial in _trained(trials):
-        kinds.setdefault(kind(trial.seeds[0]), []).append(trial)
     found = [
         [
-            Chart(f"{name}: {metric}", "step", series, percent=metric.endswith(SHARES))
-            for metric in (_REINFORCEMENT if name == RL else _SUPERVISED)
-            if (series := _series(chosen, trials, "step", metric))
+            Chart(f"{name}: {metric}", scorer, "update", series, metric.endswith(SHARES))
+            for metric in _METRICS
+            for scorer, series in _by_scorer(chosen, trials, "step", metric)
         ]
-        for name, chosen in kinds.items()
+        for name, chosen in split(_trained(trials), kind).items()
     ]
     return [charts for charts in found if charts]
 
@@ -49,9 +43,9 @@ def reward_against_kl(trials: Sequence[Trial]) -> list[Chart]:
 
     def against(kl: str, reference: str, *rewards: str) -> list[Chart]:
         return [
-            Chart(f"{reward} against KL", f"KL to {reference} ({kl})", series)
+            Chart(f"{reward} against KL", scorer, f"KL to {reference} ({kl})", series)
             for reward in rewards
-            if (series := _series(_trained(trials), trials, kl, reward))
+            for scorer, series in _by_scorer(_trained(trials), trials, kl, reward)
         ]
 
     validated = against("val/kl_to_initial", "the initial policy", "val/reward", "val/reward_judge")
@@ -60,88 +54,83 @@ def reward_against_kl(trials: Sequence[Trial]) -> list[Chart]:
 
 def accuracy_against_budget(trials: Sequence[Trial]) -> list[Chart]:
     """A chart for each set of problems, with its teacher."""
-    charts = []
-    for problems, chosen in by_problem_set(trials):
-        curves: list[tuple[str, int | None, list[Any]]] = [
-            (trial.name.short, _colour(trial, trials), found)
-            for trial in chosen
-            if (found := pick(trial.summaries, "accuracy_by_budget"))
-        ]
-        taught = [pick(trial.summaries, "teachers", "accuracy_by_budget") for trial in chosen]
-        if any(taught):  # the one that was allowed the most
-            curves.append((TEACHER, None, max(taught, key=lambda found: sum(map(len, found)))))
-        budgets = [int(budget) for _, _, found in curves for curve in found for budget in curve]
-        if budgets:
-            colours = [colour for _, colour, _ in curves]
-            series = [
-                Series(
-                    label,
-                    colour,
-                    [_staircase(c, max(budgets) + 1) for c in found],
-                    colours[:place].count(colour),
-                )
-                for place, (label, colour, found) in enumerate(curves)
-            ]
+    charts, key = [], "accuracy_by_budget"
+    for (problems, right), chosen in by_problem_set(trials).items():
+        curves = [(t.label, _colour(t, trials), pick(t.summaries, key)) for t in chosen]
+        if taught := best_taught(chosen):
+            curves.append((TEACHER, None, pick(taught.summaries, "teachers", key)))
+        if budgets := [int(budget) for *_, found in curves for own in found for budget in own]:
+            series: list[Series] = []
+            for label, colour, found in curves:
+                lines = [_staircase(curve, max(budgets) + 1) for curve in found]
+                dashes = sum(earlier.colour == colour for earlier in series)
+                series += [Series(label, colour, lines, dashes)] if lines else []
             title = f"Accuracy against the step budget: {problems}"
-            charts.append(
-                Chart(title, "explored steps allowed", series, True, "budget", staircase=True)
-            )
+            charts.append(Chart(title, right, "explored steps allowed", series, True, "budget"))
     return charts
 
 
 def accuracy_against_samples(trials: Sequence[Trial]) -> list[Chart]:
     """The verifier's choice among k samples, which is pass@k, beside choices made without it."""
     charts = []
-    for problems, chosen in by_problem_set(trials):
+    for (problems, right), chosen in by_problem_set(trials).items():
         series = [
-            Series(f"{trial.name.short}: {name}", _colour(trial, trials), lines, dashes)
+            Series(f"{trial.label}: {name}", _colour(trial, trials), lines, dashes)
             for trial in chosen
             for dashes, (key, name) in enumerate(CHOOSERS.items())
             if (lines := [_by_count(rates) for rates in pick(trial.summaries, key) if rates])
         ]
         if series:
             title = f"Accuracy against samples: {problems}"
-            charts.append(Chart(title, "samples a problem, k", series, True, "k =", doubling=True))
+            charts.append(Chart(title, right, "samples a problem, k", series, True, "k ="))
     return charts
 
 
 def _trained(trials: Sequence[Trial]) -> list[Trial]:
-    return [trial for trial in trials if trial.seeds[0].is_training]
+    return [trial for trial in trials if trial.first.is_training]
 
 
-def _colour(trial: Trial, trials: Sequence[Trial]) -> int:
-    drawn = [t for t in trials if t.seeds[0].is_training or t.seeds[0].is_evaluation]
-    return list(dict.fromkeys(t.name.method for t in drawn)).index(trial.name.method)
+def _colour(trial: Trial, trials: Sequence[Trial]) -> int | None:
+    """A training stage and its evaluations share one."""
+    drawn = [t.maker or t.model or t for t in trials if t.first.is_training or t.summaries]
+    return list(dict.fromkeys(drawn)).index(trial.maker or trial.model or trial)
 
 
-def _series(chosen: Sequence[Trial], trials: Sequence[Trial], x: str, y: str) -> list[Series]:
-    return [
-        Series(trial.label, _colour(trial, trials), lines)
-        for trial in chosen
-        if (lines := [line for stage in trial.seeds if (line := _line(stage, x, y)).points])
-    ]
+def _by_scorer(
+    chosen: Sequence[Trial], trials: Sequence[Trial], x: str, y: str
+) -> list[tuple[str, list[Series]]]:
+    """Rewards from different scorers never share an axis."""
+    found = []
+    for scorer, alike in split(chosen, lambda stage: rule(stage, y)).items():
+        series = [
+            Series(trial.label, _colour(trial, trials), lines, swaps=_swaps(trial))
+            for trial in alike
+            if (lines := [line for stage in trial.seeds if (line := _line(stage, x, y))])
+        ]
+        found += [(scorer, series)] if series else []
+    return found
 
 
 def _line(stage: Stage, x: str, y: str) -> Line:
-    line, steps, swaps = Line([]), [], 0
-    for row in [] if stage.is_placeholder(y) else stage.metrics:
-        if all(isinstance(row.get(key), int | float) and isfinite(row[key]) for key in (x, y)):
-            line.points.append((row[x], row[y]))
-            steps.append(row["step"])
-        if row.get(SWAPS, 0) > swaps:
-            swaps = row[SWAPS]
-            line.swaps += [(row["step"], value) for _, value in line.points[-1:]]
-    line.steps = None if x == "step" else steps
-    return line
+    return [
+        (row["step"], row[x], row[y])
+        for row in ([] if stage.is_placeholder(y) else stage.metrics)
+        if all(isinstance(row.get(key), int | float) and isfinite(row[key]) for key in (x, y))
+    ]
+
+
+def _swaps(trial: Trial) -> list[float]:
+    counts = [[(0, 0, 0), *_line(stage, "step", SWAPS)] for stage in trial.seeds]
+    return sorted({new[0] for own in counts for old, new in pairwise(own) if new[2] > old[2]})
 
 
 def _staircase(curve: Mapping[str, float], end: int) -> Line:
     """A point for every budget, so that seeds can be averaged."""
-    points = [(0.0, 0.0)]
+    line: Line = [(0, 0, 0)]
     for budget in range(1, end + 1):
-        points.append((budget, curve.get(str(budget), points[-1][1])))
-    return Line(points)
+        line.append((budget, budget, curve.get(str(budget), line[-1][2])))
+    return line
 
 
 def _by_count(rates: Mapping[str, float]) -> Line:
-    return Line(sorted((int(count), rate) for count, rate in rates.items()))
+    return sorted((int(count), int(count), rate) for count, rate in rates.items())

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from textwrap import fill
 from typing import Any, cast
 
 import numpy as np
@@ -14,8 +16,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import offset_copy
 
-from sos_lightning.report.chart import SWAP_KEY, WIDTH, Chart, Series
+from sos_lightning.report.chart import Chart, Series
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers, and then some of Paul Tol's.
 _COLOURS = (
@@ -23,9 +27,9 @@ _COLOURS = (
     *("#332288", "#882255", "#999933", "#111111", "#aa4499", "#8c510a"),
 )
 _TEACHER, _INK = "#7a828e", "#4b5563"
-# In points, which are the SVG's units. The page leaves out the title's room, and the legend's.
-_TITLE, _HEIGHT = 22, 250
-_SWAP_ROW, _MOST_SWAP_ROWS = 0.055, 8  # a row's share of the height
+# In points, which are the SVG's units.
+_WIDTH, _HEIGHT, _LEGEND_LINE, _SWAP_ROW = 400, 250, 16, 10
+_CHARACTERS, _MOST_SWAP_ROWS = 48, 8
 _STYLE = {
     "svg.fonttype": "none",
     "font.sans-serif": ["DejaVu Sans"],
@@ -40,129 +44,112 @@ _STYLE = {
     "axes.grid": True,
     "axes.grid.axis": "y",
     "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
     "grid.color": "#e2e5ea",
     "xtick.color": _INK,
     "ytick.color": _INK,
     "ytick.major.size": 0,
     "figure.dpi": 72,
+    "axes.titlelocation": "left",
+    "axes.titleweight": "bold",
+    "axes.titlesize": 12,
+    "legend.frameon": False,
+    "legend.fontsize": 11,
+    "legend.labelspacing": 0.35,
 }
-_SWAP: dict[str, Any] = {"marker": "D", "markersize": 5, "mfc": "white", "linestyle": ""}
 
 
 @dataclass
 class Drawing:
     """A chart for the page, which sets its title and legend as HTML."""
 
-    title: str
-    unit: str
+    chart: Chart
     svg: str
     series: list[dict[str, Any]]
     """What `charts.js` reads."""
-    swap_notes: list[str]
 
 
 def draw(chart: Chart, name: str) -> Drawing:
     """`name` starts the ids in the SVG, which the page uses to hide a series."""
     with _styled(name):
-        figure = Figure((WIDTH / 72, _HEIGHT / 72))
-        axes = _plot(figure, chart, name, 0, -_TITLE)
+        figure = Figure((_WIDTH / 72, _HEIGHT / 72))
+        room = _plot(axes := figure.subplots(), chart, name)
+        figure.subplots_adjust(0.14, 0.18, 0.96, 0.96 - room / _HEIGHT)
         svg = _svg(figure)
     series = [
         {"label": s.label, "seeds": len(s.lines), "points": _readings(chart, s, axes)} | _look(s)
         for s in chart.series
     ]
     # Unnamed parts get ids such as axes_1, which would repeat from chart to chart.
-    svg = re.sub(r' id="[a-z\d.]+_\d+"', "", svg[svg.index("<svg") :])
-    notes = [f"◇ {note}" if note == SWAP_KEY else note for note in chart.swap_notes]
-    return Drawing(chart.title, chart.unit, svg, series, notes)
+    return Drawing(chart, re.sub(r' id="[a-z\d.]+_\d+"', "", svg[svg.index("<svg") :]), series)
 
 
 def draw_figure(charts: Sequence[Chart]) -> str:
+    legends = [
+        [s.label + f" ({len(s.lines)} seeds)" * (len(s.lines) > 1) for s in chart.series]
+        + chart.swap_notes
+        + [chart.rule] * bool(chart.rule)
+        for chart in charts
+    ]
+    legends = [[fill(_printable(text), _CHARACTERS) for text in texts] for texts in legends]
+    lines = max(sum(text.count("\n") + 1 for text in texts) for texts in legends)
     with _styled("figure"):
-        figure = Figure((WIDTH * len(charts) / 72, max(chart.height for chart in charts) / 72))
-        for place, chart in enumerate(charts):
-            axes = _plot(figure, chart, f"chart{place}", place * WIDTH, 0)
-            axes.set_title(chart.title, loc="left", weight="bold", size=12, color="#111827", pad=12)
+        size = _WIDTH * len(charts) / 72, (_HEIGHT + _LEGEND_LINE * (lines + 3)) / 72
+        figure = Figure(size, layout="constrained")
+        for place, (chart, texts) in enumerate(zip(charts, legends, strict=True)):
+            axes = figure.add_subplot(1, len(charts), place + 1)
+            room = _plot(axes, chart, f"chart{place}")
+            axes.set_title(_printable(chart.title), color="#111827", pad=10 + room)
             keys = [Line2D([], [], **_look(series)) for series in chart.series]
-            for note in chart.swap_notes:
-                keys.append(Line2D([], [], color=_INK, visible=note == SWAP_KEY, **_SWAP))
-            texts = ["\n".join(map(_printable, lines)) for _, _, lines in chart.legend]
-            corner = (-0.1, -0.22)
-            axes.legend(
-                keys,
-                texts,
-                loc="upper left",
-                bbox_to_anchor=corner,
-                frameon=False,
-                fontsize=11,
-                labelspacing=0.35,
-            )
+            keys += [Line2D([], [], visible=False)] * (len(texts) - len(keys))
+            axes.legend(keys, texts, loc="upper left", bbox_to_anchor=(-0.1, -0.26))
         return _svg(figure)
 
 
-def _plot(figure: Figure, chart: Chart, name: str, right: int, down: int) -> Axes:
-    (width, height), x, y = figure.get_size_inches() * 72, chart.x, chart.y
-    corner = (right + x.start) / width, 1 - (down + y.start) / height
-    axes = figure.add_axes((*corner, (x.end - x.start) / width, (y.start - y.end) / height))
+def _plot(axes: Axes, chart: Chart, name: str) -> int:
+    """Returns the height that the swaps' numbers take above it."""
     for place, series in enumerate(chart.series):
-        _plot_series(axes, chart, series, f"{name}-series{place}")
+        band, look, gid = series.band, _look(series), f"{name}-series{place}"
+        if chart.unit == "budget":
+            look["drawstyle"] = "steps-post"
+        if len(series.lines) > 1:
+            shade = {"color": look["color"], "alpha": max(0.4 / (1 + len(chart.series)), 0.06)}
+            shade |= {"linewidth": 0, "step": "post" if chart.unit == "budget" else None}
+            axes.fill_between(band.x, band.low, band.high, gid=f"{gid}-band", **shade)
+        look |= {"marker": "o", "markersize": 3.5, "markevery": 1 if chart.unit == "k =" else [-1]}
+        axes.plot(band.x, band.mean, gid=f"{gid}-mean", linewidth=1.8, clip_on=False, **look)
     axes.set_xlabel(chart.x_label)
-    axes.set_yticks(y.ticks, [f"{100 * t:g}%" if chart.percent else f"{t:g}" for t in y.ticks])
-    if chart.doubling:
+    if chart.unit == "k =":
         axes.set_xscale("log", base=2)
-    ticks = sorted({k for s in chart.series for k in s.band.x}) if chart.doubling else x.ticks
-    axes.set_xticks(ticks, [f"{t / 1000:g}k" if t >= 10_000 else f"{t:g}" for t in ticks])
-    if chart.marked:
-        _mark_swaps(axes, chart, name)
-    return axes
+        axes.xaxis.set_major_formatter("{x:g}")
+    elif not chart.x_label.startswith("KL"):
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    if chart.percent:
+        axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+        axes.set_ylim(*np.clip(axes.get_ylim(), 0, 1))
+    return _mark_swaps(axes, chart, name)
 
 
-def _plot_series(axes: Axes, chart: Chart, series: Series, name: str) -> None:
-    band, look = series.band, _look(series)
-    colour, stairs = look["color"], chart.staircase
-    if len(series.lines) > 1:
-        alpha = max(0.4 / (1 + len(chart.series)), 0.06)
-        shade = {
-            "color": colour,
-            "alpha": alpha,
-            "linewidth": 0,
-            "step": "post" if stairs else None,
-        }
-        axes.fill_between(band.x, band.low, band.high, gid=f"{name}-band", **shade)
-    dots: dict[str, Any] = {
-        "marker": "o",
-        "markersize": 3.5,
-        "markevery": 1 if chart.doubling else [-1],
-    }
-    form: dict[str, Any] = {"linewidth": 1.8, "drawstyle": "steps-post" if stairs else "default"}
-    axes.plot(band.x, band.mean, gid=f"{name}-mean", **look, **dots, **form)
-
-
-def _mark_swaps(axes: Axes, chart: Chart, name: str) -> None:
-    """A diamond on the line, joined to its step above the lines, in the first row with room."""
-    left, right = axes.get_xlim()
-    rows: list[list[float]] = []
-    for place, series in enumerate(chart.series):
-        if series not in chart.marked:
-            continue
-        band, colour, gid = series.band, _look(series)["color"], f"{name}-series{place}"
-        xs, ys = (np.interp(series.swaps, band.steps, along) for along in (band.x, band.mean))
-        axes.plot(xs, ys, gid=f"{gid}-swaps", color=colour, zorder=3, **_SWAP)
-        for step, x, y in zip(series.swaps, xs, ys, strict=True):
-            room = (right - left) * 0.022 * len(f"{step:.0f}")
-            free = [row for row in rows if all(abs(x - other) > room for other in row)]
-            if not free and len(rows) < _MOST_SWAP_ROWS:
-                rows.append([])
-            row = (free or [min(rows, key=len)])[0]
-            row.append(x)
-            height = 1 - _SWAP_ROW * next(i for i, own in enumerate(rows) if own is row)
+def _mark_swaps(axes: Axes, chart: Chart, name: str) -> int:
+    """A diamond on the line, joined to its update above the chart, in the first row with room."""
+    rows: list[list[float]] = [[] for _ in range(_MOST_SWAP_ROWS)]
+    digit = 0.022 * np.ptp(axes.get_xlim())
+    figure = cast(Figure, axes.figure)
+    above = partial(offset_copy, axes.get_xaxis_transform(), figure, units="points")
+    for series in chart.marked:
+        band, colour = series.band, _look(series)["color"]
+        gid = f"{name}-series{chart.series.index(series)}"
+        xs, ys = (np.interp(series.swaps, band.counts, along) for along in (band.x, band.mean))
+        axes.plot(xs, ys, "D", gid=f"{gid}-swaps", color=colour, ms=5, mfc="white", zorder=3)
+        for update, x, y in zip((f"{swap:.0f}" for swap in series.swaps), xs, ys, strict=True):
+            crowds = [sum(abs(x - other) <= digit * len(update) for other in row) for row in rows]
+            rows[row := crowds.index(min(crowds))].append(x)
             tie = {"arrowstyle": "-", "color": colour, "alpha": 0.35, "linewidth": 0.7}
-            words = {"ha": "center", "size": 9, "color": colour, "gid": f"{gid}-swap{step:.0f}"}
-            where = (x, y), (x, height), "data", ("data", "axes fraction")
-            label = axes.annotate(f"{step:.0f}", *where, arrowprops=tie, **words)
-            cast(Artist, label.arrow_patch).set_gid(f"{gid}-tie{step:.0f}")
-    bottom, top = axes.get_ylim()
-    axes.set_ylim(bottom, bottom + (top - bottom) / (1 - _SWAP_ROW * len(rows)))
+            words = {"ha": "center", "size": 9, "color": colour, "gid": f"{gid}-swap{update}"}
+            place = above(y=2 + row * _SWAP_ROW)
+            label = axes.annotate(update, (x, y), (x, 1), textcoords=place, arrowprops=tie, **words)
+            cast(Artist, label.arrow_patch).set_gid(f"{gid}-tie{update}")
+    return _SWAP_ROW * sum(map(bool, rows))
 
 
 def _look(series: Series) -> dict[str, Any]:
@@ -174,19 +161,19 @@ def _look(series: Series) -> dict[str, Any]:
 
 
 def _readings(chart: Chart, series: Series, axes: Axes) -> list[tuple[float, float, float, str]]:
-    """Each point's step, its place in percent from the left and the top, and its value in words."""
+    """Each point's count, its place in percent from the left and top, and its value in words."""
     band, form = series.band, ".1%" if chart.percent else ".4g"
-    places = axes.transData.transform(np.column_stack([band.x, band.mean])) / (WIDTH, _HEIGHT)
+    places = axes.transData.transform(np.column_stack([band.x, band.mean])) / (_WIDTH, _HEIGHT)
     readings = []
     for i, (across, up) in enumerate(100 * places):
         words = f"{band.mean[i]:{form}}"
         if band.low[i] < band.high[i]:
             words += f" ({band.low[i]:{form}} to {band.high[i]:{form}})"
-        if series.lines[0].steps:
+        if chart.x_label.startswith("KL"):
             words += f" at KL {band.x[i]:.3g}"
-        if band.steps[i] in series.swaps:
+        if band.counts[i] in series.swaps:
             words += ", swap"
-        readings.append((float(band.steps[i]), round(across, 1), round(100 - up, 1), words))
+        readings.append((float(band.counts[i]), round(across, 1), round(100 - up, 1), words))
     return readings
 
 

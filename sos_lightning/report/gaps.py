@@ -2,42 +2,51 @@
 
 from collections.abc import Callable, Sequence
 
-from sos_lightning.report.groups import Trial
 from sos_lightning.report.reading import Stage
+from sos_lightning.report.trials import Trial
 
 _NAMED = 4
-_REASONS: list[tuple[str, Callable[[Stage], object]]] = [
-    (
-        "No searches to view, because evaluate had no --out or its file was not kept",
-        lambda stage: stage.is_search and not stage.searches,
+_REASONS: dict[str, Callable[[Stage], object]] = {
+    "No searches to view, because evaluate had no --out": lambda stage: (
+        stage.is_search and _had_no_out(stage)
     ),
-    (
-        "No searches to view, because their puzzle's class cannot be imported",
-        lambda stage: stage.searches and not stage.puzzle,
+    "No searches to view, because the file that evaluate --out writes is not here": lambda stage: (
+        stage.is_search and not stage.searches and not _had_no_out(stage)
     ),
-    (
-        "No samples to read, because their file was not kept",
-        lambda stage: _wrote_text(stage) and not stage.samples,
+    "No searches to view, because their puzzle's class cannot be imported": lambda stage: (
+        stage.searches and not stage.puzzle
     ),
-    (
-        "No learning curve, because metrics.jsonl is empty or was not kept",
-        lambda stage: stage.is_training and not stage.metrics,
+    "No teacher, because its traces were written with hindsight, and are no search": lambda stage: (
+        stage.had_hindsight
     ),
-    (
-        "No final figures, because the stage has not finished",
-        lambda stage: stage.is_training and not stage.summary,
+    "No samples to read, because their file was not kept": lambda stage: (
+        ("task" in stage.summary or {"val/reward", "test/reward"} & {*stage.measured})
+        and not stage.samples
     ),
-]
-
-
-def _wrote_text(stage: Stage) -> bool:
-    return "task" in stage.summary or any(key.endswith("/reward") for key in stage.measured)
+    "No learning curve, because metrics.jsonl is empty or was not kept": lambda stage: (
+        stage.is_training and not stage.metrics
+    ),
+    "No final figures, because the stage has not finished": lambda stage: (
+        stage.is_training and not stage.summary
+    ),
+}
 
 
 def missing(trials: Sequence[Trial]) -> list[str]:
-    notes = []
-    for reason, holds in _REASONS:
-        if names := [trial.name.source for trial in trials if any(map(holds, trial.seeds))]:
-            more = f"; and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-            notes.append(f"{reason} ({'; '.join(names[:_NAMED])}{more}).")
-    return notes
+    found = {
+        reason: [trial.source for trial in trials if any(map(holds, trial.seeds))]
+        for reason, holds in _REASONS.items()
+    }
+    found["Listed once, because a later stage has the same model"] = [
+        f"{repeat.source} repeats {trial.source}" for trial in trials for repeat in trial.repeats
+    ]
+    return [
+        f"{reason} ({'; '.join(names[:_NAMED])}"
+        + (f"; and {len(names) - _NAMED} more)." if len(names) > _NAMED else ").")
+        for reason, names in found.items()
+        if names
+    ]
+
+
+def _had_no_out(stage: Stage) -> bool:
+    return "command" in stage.options and "out" not in stage.options

@@ -3,15 +3,15 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from sos_lightning.errors import require
-from sos_lightning.report.labels import Name, name_stages, problem_set
-from sos_lightning.report.reading import Run, Stage, read_run
+from sos_lightning.report.evaluations import line_fields, read_evaluation
+from sos_lightning.report.reading import Run, read_run
 from sos_lightning.runs.names import CONFIG, METRICS, STAGES
-from sos_lightning.runs.results import RESULTS, read_index
+from sos_lightning.runs.results import RESULTS, read_index, read_results
 from sos_lightning.runs.sweep import SWEEP
 
 _DEEPEST = 4
@@ -26,31 +26,10 @@ class Group:
     def by_seed(self) -> dict[str, Run]:
         """Under their values of the first seed that tells them all apart."""
         for key in filter(_is_seed, self.runs[0].settings):
-            if len(named := {str(run.settings.get(key)): run for run in self.runs}) == len(
-                self.runs
-            ):
+            named = {str(run.settings.get(key)): run for run in self.runs}
+            if len(named) == len(self.runs):
                 return named
         return {run.name: run for run in self.runs}
-
-
-@dataclass
-class Trial:
-    """One stage of a group: a row of a table, or a line on a chart."""
-
-    label: str
-    seeds: list[Stage]
-    runs: dict[str, Run] = field(default_factory=dict)
-    """The run of each, under its seed's value."""
-    naming: Name | None = None
-
-    @property
-    def name(self) -> Name:
-        return self.naming or Name(self.label, self.label, self.label, self.label)
-
-    @property
-    def summaries(self) -> list[dict[str, Any]]:
-        """Empty unless it is an evaluation."""
-        return [stage.summary for stage in self.seeds if stage.is_evaluation]
 
 
 def read_groups(folders: Sequence[Path]) -> list[Group]:
@@ -58,7 +37,7 @@ def read_groups(folders: Sequence[Path]) -> list[Group]:
     require(folders, "a report needs at least one folder")
     found: list[Path] = []
     for folder in folders:
-        require(folder.is_dir(), f"{folder} is not a folder")
+        require(folder.exists(), f"{folder} is not a folder or a file")
         below = _find(folder, _DEEPEST)
         require(below, f"{folder} holds no run: give a recipe's, stage's or sweep's folder")
         found += below
@@ -69,33 +48,12 @@ def read_groups(folders: Sequence[Path]) -> list[Group]:
     for name, folder in named.items():
         if (folder / SWEEP).is_file():
             groups += _sweep(folder, name, among_others=len(named) > 1)
+        elif folder.is_file():
+            loose.append([read_evaluation(folder, name)])
         elif run := read_run(folder, name):
             _join(loose, run)
     require(groups or loose, f"{folders[0]} holds no run: its {RESULTS} is empty")
     return groups + [Group(_shared_name(runs), runs) for runs in loose]
-
-
-def trials(groups: Sequence[Group]) -> list[Trial]:
-    members = [
-        (group.name, stage, {s: run for s, run in group.by_seed().items() if stage in run.stages})
-        for group in groups
-        for stage in dict.fromkeys(stage for run in group.runs for stage in run.stages)
-    ]
-    firsts = [(group, next(iter(runs.values())), stage) for group, stage, runs in members]
-    names = name_stages([(group, run, run.stages[stage]) for group, run, stage in firsts])
-    return [
-        Trial(name.label, [run.stages[stage] for run in runs.values()], runs, name)
-        for name, (_, stage, runs) in zip(names, members, strict=True)
-    ]
-
-
-def by_problem_set(trials: Sequence[Trial]) -> list[tuple[str, list[Trial]]]:
-    """The evaluations, under the words for what they were measured on."""
-    sets: dict[str, list[Trial]] = {}
-    for trial in trials:
-        if trial.seeds[0].is_evaluation:
-            sets.setdefault(problem_set(trial.seeds[0]), []).append(trial)
-    return list(sets.items())
 
 
 def title(folders: Sequence[Path]) -> str:
@@ -119,13 +77,21 @@ def _is_seed(key: str) -> bool:
 
 
 def _find(folder: Path, depth: int) -> list[Path]:
-    if any((folder / name).is_file() for name in (SWEEP, STAGES, RESULTS, METRICS)):
+    if folder.is_file() or (folder / SWEEP).is_file() or (folder / STAGES).is_file():
         return [folder]
+    files = [
+        path for path in sorted(folder.glob("*.jsonl")) if path.is_file() and line_fields(path)
+    ]
+    if (folder / RESULTS).is_file() or (folder / METRICS).is_file():
+        results = read_results(folder / RESULTS) if (folder / RESULTS).is_file() else {}
+        if files and "interval" in results:  # the `--summary` of one of them
+            return files
+        return [folder] if "stages" in results else [folder, *files]
     # An experiment's `run` goes before its controls.
     children = sorted(folder.iterdir(), key=lambda path: (path.name != "run", path.name))
     visible = [path for path in children if depth and path.is_dir() and path.name[0] != "."]
     below = [found for child in visible for found in _find(child, depth - 1)]
-    return below or ([folder] if (folder / CONFIG).is_file() else [])
+    return files + (below or ([folder] if (folder / CONFIG).is_file() else []))
 
 
 def _named(folders: Sequence[Path]) -> dict[str, Path]:
@@ -150,6 +116,7 @@ def _sweep(folder: Path, name: str, among_others: bool) -> list[Group]:
     for part, variables in read_index(folder / SWEEP, "runs").items():
         if run := read_run(folder / part, prefix + part):  # later ones may not have started
             varied = ",".join(f"{k}={v}" for k, v in variables.items() if not _is_seed(k))
+            varied = varied.removeprefix("arm=")
             groups.setdefault(prefix + varied if varied else name, []).append(run)
     require(groups, f"no run of the sweep in {folder} has started")
     return [Group(*entry) for entry in groups.items()]

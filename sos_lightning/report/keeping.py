@@ -15,12 +15,14 @@ from sos_lightning.runs.names import CONFIG, METRICS, PROVENANCE, STAGES
 from sos_lightning.runs.results import RESULTS, read_results, write_results
 from sos_lightning.runs.sweep import SWEEP
 
+_NEWLY_SOLVED, _LOST, _SEARCHES = 12, 4, 20
+
 
 def keep_records(folders: Sequence[str | Path], out: str | Path) -> None:
     """Write these runs' records under `out`, laid out as they are below their common folder."""
     sources = [Path(os.path.abspath(folder)) for folder in folders]
     runs = [run for group in read_groups(sources) for run in group.runs]
-    common = os.path.commonpath(sources)
+    common = os.path.commonpath([path.parent if path.is_file() else path for path in sources])
     places = {run: Path(out, run.folder.relative_to(common)) for run in runs}
     for run, place in places.items():
         require(run.is_finished, f"{run.folder} is unfinished: run its line again first")
@@ -29,7 +31,8 @@ def keep_records(folders: Sequence[str | Path], out: str | Path) -> None:
             and ((place / RECORDS).exists() or not (place / RESULTS).exists()),
             f"{place} holds a run's own files: keep the records in another folder",
         )
-    records = {run: [_record(stage) for stage in run.stages.values()] for run in runs}
+    chosen = _telling_problems([stage for run in runs for stage in run.stages.values()])
+    records = {run: [_record(s, chosen.get(s, [])) for s in run.stages.values()] for run in runs}
     for run, place in places.items():
         results = _results(run)
         write_jsonl(place / RECORDS, records[run])
@@ -46,7 +49,23 @@ def _results(run: Run) -> dict[str, Any]:
     return read_results(run.folder / RESULTS)
 
 
-def _record(stage: Stage) -> dict[str, Any]:
+def _telling_problems(stages: Sequence[Stage]) -> dict[Stage, list[int]]:
+    """Whose searches to keep: those that later models newly solve, then lose, then the first."""
+    peers: dict[str, dict[Stage, list[float | None]]] = {}
+    for stage in stages:
+        if stage.searches and stage.outcomes:
+            peers.setdefault(stage.outcomes.problems, {})[stage] = stage.outcomes.scores
+    chosen: dict[Stage, list[int]] = {}
+    for scores in peers.values():
+        rows = dict(enumerate(zip(*scores.values(), strict=True), 1))
+        gained = [number for number, own in rows.items() if any(own) and not own[0]]
+        lost = [number for number, own in rows.items() if own[0] and not all(own)]
+        numbers = dict.fromkeys([*gained[:_NEWLY_SOLVED], *lost[:_LOST], *rows])
+        chosen |= dict.fromkeys(scores, list(numbers)[:_SEARCHES])
+    return chosen
+
+
+def _record(stage: Stage, problems: Sequence[int]) -> dict[str, Any]:
     provenance, outcomes = stage.output / PROVENANCE, stage.outcomes
     metrics = [
         {k: v for k, v in row.items() if k in CHARTED or k.startswith(("val/", "test/"))}
@@ -57,6 +76,7 @@ def _record(stage: Stage) -> dict[str, Any]:
         "provenance": read_json(provenance) if provenance.is_file() else None,
         "metrics": metrics,
         "samples": stage.samples[:MOST_SAMPLES],
+        "searches": stage.record.get("searches") or {n: stage.searches[n] for n in problems},
         "outcomes": outcomes
         and {
             "problems": outcomes.problems,
@@ -65,7 +85,7 @@ def _record(stage: Stage) -> dict[str, Any]:
             "rewards": outcomes.rewards,
         },
     }
-    record = {key: value for key, value in stage.record.items() if key != "summary"}
+    record = {key: value for key, value in stage.record.items() if key not in ("summary", "inputs")}
     return (
         {"stage": stage.name, "line": stage.options}
         | record
@@ -73,5 +93,5 @@ def _record(stage: Stage) -> dict[str, Any]:
     )
 
 
-def _digits(solved: Sequence[float]) -> str:
-    return "".join(str(int(each)) for each in solved)
+def _digits(solved: Sequence[float | None]) -> str:
+    return "".join("?" if each is None else str(int(each)) for each in solved)

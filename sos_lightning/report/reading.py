@@ -20,8 +20,8 @@ from sos_lightning.tasks.search import Puzzle, puzzle_of
 
 RECORDS = "records.jsonl"
 """What `keeping.py` folds a run's other files into: a line a stage."""
-_SEARCH_FIELDS = ("trace", "solved", "explored")
-_ANSWER_FIELDS = ("rendered_prompt", "responses", "rewards", "solved")
+SEARCH_FIELDS = ("trace", "solved", "explored")
+ANSWER_FIELDS = ("rendered_prompt", "responses", "rewards", "solved")
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,14 @@ class Outcomes:
 
     problems: str
     """A digest of the problems, in order."""
-    scores: list[float]
-    """Whether it was solved, or for text the reward."""
-    teacher: list[float] | None = None
-    rewards: list[float] | None = None
+    scores: list[float | None]
+    """Whether it was solved, or for text the reward. None is unknown."""
+    teacher: list[float | None] | None = None
+    rewards: list[float | None] | None = None
     """Of an evaluation on a task that is no puzzle."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Stage:
     name: str
     summary: dict[str, Any]
@@ -47,6 +47,8 @@ class Stage:
     """Its folder, or the file of an `evaluate`."""
     record: dict[str, Any] = field(default_factory=dict)
     """Its entry in `stages.json`, or its line of `records.jsonl`."""
+    had_hindsight: bool = False
+    """Its summary told of a teacher that did not search, which is left out."""
 
     @property
     def is_evaluation(self) -> bool:
@@ -72,13 +74,13 @@ class Stage:
 
     @cached_property
     def metrics(self) -> list[Row]:
-        return self.record.get("metrics") or _read_lines(self.output / METRICS, ("step",))
+        return self.record.get("metrics") or read_lines(self.output / METRICS, ("step",))
 
     @cached_property
     def samples(self) -> list[Row]:
         if "samples" in self.record or not self.is_evaluation:
             fields = ("prompt", "response", "reward")
-            return self.record.get("samples") or _read_lines(self.output / SAMPLES, fields)
+            return self.record.get("samples") or read_lines(self.output / SAMPLES, fields)
         return [
             {
                 "prompt": a["rendered_prompt"],
@@ -93,9 +95,11 @@ class Stage:
         return self.is_evaluation and "task" not in self.summary
 
     @cached_property
-    def searches(self) -> list[Row]:
-        """One a problem."""
-        return first_samples(_read_lines(self.output, _SEARCH_FIELDS)) if self.is_search else []
+    def searches(self) -> dict[int, Row]:
+        """One a problem, under its place from 1. Kept records hold only some."""
+        if "searches" in self.record or not self.is_search:
+            return {int(number): line for number, line in self.record.get("searches", {}).items()}
+        return dict(enumerate(first_samples(read_lines(self.output, SEARCH_FIELDS)), 1))
 
     @cached_property
     def puzzle(self) -> Puzzle | None:
@@ -109,18 +113,16 @@ class Stage:
     def _answers(self) -> list[Row]:
         """The lines of an evaluation on a task that is no puzzle."""
         is_own = self.is_evaluation and not self.is_search
-        return _read_lines(self.output, _ANSWER_FIELDS) if is_own else []
+        return read_lines(self.output, ANSWER_FIELDS) if is_own else []
 
     @cached_property
     def outcomes(self) -> Outcomes | None:
-        if kept := self.record.get("outcomes"):  # where a row of 0s and 1s is one string
-            teacher = list(map(float, kept["teacher"])) if kept.get("teacher") else None
-            scores = list(map(float, kept["scores"]))
-            return Outcomes(kept["problems"], scores, teacher, kept.get("rewards"))
-        if lines := self.searches:
-            taught = [line["teacher_solved"] for line in lines if "teacher_solved" in line]
-            problems = _digest(self._key(line, number) for number, line in enumerate(lines, 1))
-            return Outcomes(problems, [line["solved"] for line in lines], taught or None)
+        if kept := self.record.get("outcomes"):
+            scores, teacher = _numbers(kept["scores"]), _numbers(kept.get("teacher") or [])
+            return Outcomes(kept["problems"], scores, teacher or None, kept.get("rewards"))
+        if lines := list(self.searches.values()):
+            problems = _digest(self._key(line, number) for number, line in self.searches.items())
+            return Outcomes(problems, pick(lines, "solved"), pick(lines, "teacher_solved") or None)
         if rows := self.samples:
             prompts, rewards = _digest(row["prompt"] for row in rows), [r["reward"] for r in rows]
             solved = [answer["solved"] for answer in self._answers]
@@ -178,15 +180,6 @@ class Run:
             for key, value in stage.settings.items()
         }
 
-    @cached_property
-    def comparable_searches(self) -> list[list[Stage]]:
-        """The evaluations, in order, in one list for each set of problems."""
-        sets: dict[str, list[Stage]] = {}
-        for stage in self.stages.values():
-            if stage.searches and stage.outcomes:
-                sets.setdefault(stage.outcomes.problems, []).append(stage)
-        return list(sets.values())
-
     def resolve(self, path: object) -> Path:
         """A path among the settings, as another run's settings would have named it."""
         origin = next((s.origin for s in self.stages.values() if s.origin), str(self.folder))
@@ -212,7 +205,7 @@ def read_run(folder: Path, name: str) -> Run | None:
     if (folder / STAGES).is_file():
         records = read_index(folder / STAGES, "stages")
     elif "stages" in results:
-        kept = {line["stage"]: line for line in _read_lines(folder / RECORDS, ("stage",))}
+        kept = {line["stage"]: line for line in read_lines(folder / RECORDS, ("stage",))}
         summaries = read_index(folder / RESULTS, "stages")
         records = {s: {**kept.get(s, {}), "summary": summary} for s, summary in summaries.items()}
     elif results or (folder / CONFIG).is_file() or (folder / METRICS).is_file():
@@ -225,7 +218,22 @@ def read_run(folder: Path, name: str) -> Run | None:
     for started in sorted(path.parent for path in folder.glob(f"*/{CONFIG}")):
         if started not in finished:
             stages.setdefault(started.name, _stage(folder, started.name, {}))
+    _leave_out_hindsight(list(stages.values()))
     return Run(name, stages, folder)
+
+
+def _leave_out_hindsight(stages: Sequence[Stage]) -> None:
+    """The first release counted traces as the teacher's searches, even if they knew the way."""
+    knowing = {
+        stage.options.get("out")
+        for stage in stages
+        if pick([stage.summary], "settings", "strategy") == ["optimal"]
+        or any(pick([stage.summary], "settings", "teacher_options", "drop"))
+    }
+    for stage in (stage for stage in stages if stage.options.get("problems", "") in knowing):
+        if "teachers" in stage.summary and "searcher" not in stage.summary["teachers"]:
+            del stage.summary["teachers"], stage.summary["unsolved_set"]
+            stage.had_hindsight = True
 
 
 def _stage(folder: Path, name: str, record: dict[str, Any]) -> Stage:
@@ -236,11 +244,16 @@ def _stage(folder: Path, name: str, record: dict[str, Any]) -> Stage:
     return Stage(name, summary, options, Path(output.replace(OUT, str(folder))), record)
 
 
+def _numbers(kept: str | list[float | None]) -> list[float | None]:
+    """A row of 0s and 1s is kept as one string, with `?` for unknown."""
+    return [None if each in ("?", None) else float(each or 0) for each in kept]
+
+
 def _digest(problems: Iterable[str]) -> str:
     return hashlib.sha256(json.dumps(list(problems)).encode()).hexdigest()[:16]
 
 
-def _read_lines(path: Path, fields: Collection[str]) -> list[Row]:
+def read_lines(path: Path, fields: Collection[str]) -> list[Row]:
     if not path.is_file():
         return []
     rows = []

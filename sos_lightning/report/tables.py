@@ -6,16 +6,16 @@ from math import isfinite
 from statistics import fmean
 from typing import Any
 
-from sos_lightning.evaluation.statistics import over_seeds, paired_test
-from sos_lightning.report.comparing import SHARES, TEACHER
+from sos_lightning.evaluation.statistics import over_seeds
 from sos_lightning.report.curves import CHOOSERS
-from sos_lightning.report.groups import Group, Trial, by_problem_set, unseeded_settings
+from sos_lightning.report.groups import Group, unseeded_settings
+from sos_lightning.report.labels import SHARES, TEACHER, kind, rule
 from sos_lightning.report.reading import Stage, pick
+from sos_lightning.report.trials import Trial, best_taught, by_problem_set, split
 from sos_lightning.runs.recipe import OUT
 
 Records = Sequence[Mapping[str, Any]]
 
-TEACHER_FAILS = "Where the teacher fails"
 _DETAILS = ("length", "truncated", "errors", "explored", "accuracy_published")
 
 
@@ -46,78 +46,45 @@ class Table:
 
 
 def results(trials: Sequence[Trial]) -> Table:
-    """Of evaluations on one set of problems, and of their teachers."""
-    rows: list[tuple[str, dict[str, Cell]]] = []
-    teachers: list[tuple[str, dict[str, Cell]]] = []
-    for trial in trials:
-        if not (summaries := trial.summaries):
-            continue
+    """Of evaluations on one set of problems, and of their teacher."""
+    rows = []
+    taught = [_share(pick(trial.summaries, "teachers", "within_limits")) for trial in trials]
+    for trial, teacher in zip(trials, taught, strict=True):
+        summaries = trial.summaries
         cells = {
             "Accuracy": _share(summaries),
             "Reward": _mean(pick(summaries, "score"), ".3f"),
             "Optimal": _share(summaries, "optimal", "interval_optimal"),
             "Published check": _share(summaries, "accuracy_published", "interval_published"),
-            TEACHER_FAILS: _share(pick(summaries, "unsolved_set")),
+            "Its own teacher": teacher if len(set(taught) - {Cell()}) > 1 else Cell(),
+            "Where the teacher fails": _share(pick(summaries, "unsolved_set")),
             "Difficult set": _share(pick(summaries, "difficult_set")),
             "Steps to a solution": _mean(pick(summaries, "steps_to_solution", "mean"), ".1f"),
             "Steps against the teacher's": _saving(pick(summaries, "teachers", "explored_on_both")),
+            "Cut off": _count(pick(summaries, "responses"), "cut_off"),
+            "Unscored": _count(pick(summaries, "responses"), "unscored"),
             "Seeds": _seeds(summaries),
         }
         rows.append((trial.label, cells))
-        own = pick(summaries, "teachers")
-        taught = {
-            "Accuracy": _share(pick(own, "within_limits")),
-            "Steps to a solution": _mean(pick(own, "steps_to_solution", "mean"), ".1f"),
-            "Seeds": cells["Seeds"],
-        }
-        if taught["Accuracy"].text and all(taught != earlier for _, earlier in teachers):
-            teachers.append((trial.name.short, taught))
-    for label, taught in teachers:
-        rows.append((f"{TEACHER}, as for {label}" if len(teachers) > 1 else TEACHER, taught))
+    if best := best_taught(trials):
+        own = pick(best.summaries, "teachers")
+        steps = _mean(pick(own, "steps_to_solution", "mean"), ".1f")
+        cells = {"Accuracy": taught[trials.index(best)], "Steps to a solution": steps}
+        rows.append((TEACHER, cells | {"Seeds": _seeds(own)}))
     return Table.of("Model", rows)
 
 
-def measures(trials: Sequence[Trial]) -> Table:
-    """What `validate` and `test` measured, and each training stage's best validation."""
-    rows = []
-    for trial in trials:
-        finished = [stage for stage in trial.seeds if stage.summary or stage.measured]
-        found = [row for stage in finished or trial.seeds if (row := _measured(stage))]
-        if not found:
-            continue
-        cells = {}
-        for key in sorted({key for row in found for key in row if _is_shown(key)}):
-            if trial.seeds[0].is_placeholder(key):
-                continue
-            is_share = key.endswith(SHARES)
-            cells[key] = _share(found, key) if is_share else _mean(pick(found, key), ".3f")
-        trained = found if trial.seeds[0].is_training else []
-        for column, key in (("At step", "step"), ("Swaps by then", "reference/swaps")):
-            counts = pick(trained, key)
-            cells[column] = Cell(f"{round(fmean(counts), 1):,.10g}" if counts else "")
-        cells["Seeds"] = _seeds(found)
-        rows.append((trial.label if finished else f"{trial.label} (unfinished)", cells))
-    columns = sorted({name for _, cells in rows for name in cells}, key=lambda n: ("/" not in n, n))
-    return Table.of("Stage", [("", dict.fromkeys(columns, Cell())), *rows])
+def measures(trials: Sequence[Trial]) -> list[tuple[str, str, Table]]:
+    """Validations and tests, with a table for each kind of figure and each scorer."""
 
+    def words(stage: Stage) -> tuple[str, str]:
+        heading = f"{kind(stage)}: the checkpoint that each stage chose"
+        keys = filter(_is_shown, sorted(_measured(stage)))
+        rules = " ".join(f"{key}: {own}." for key in keys if (own := rule(stage, key)))
+        return heading if stage.is_training else "Validations and tests", rules
 
-def paired_tests(groups: Sequence[Group]) -> Table:
-    """Each evaluation against the one before it on the same problems."""
-    rows = []
-    runs = [run for group in groups for run in group.runs]
-    for run in runs:
-        for stages in run.comparable_searches:
-            solved = [[line["solved"] for line in stage.searches] for stage in stages]
-            for index in range(1, len(stages)):
-                test = paired_test(solved[index - 1], solved[index])
-                cells = {
-                    "Gained": Cell(f"{test['gained']:,}"),
-                    "Lost": Cell(f"{test['lost']:,}"),
-                    "p": Cell(f"{test['p_value']:.2g}"),
-                }
-                pair = f"{stages[index - 1].name} \N{RIGHTWARDS ARROW} {stages[index].name}"
-                rows.append((f"{run.name}: {pair}" if len(runs) > 1 else pair, cells))
-    return Table.of("Stages", rows)
+    parts = split((trial for trial in trials if _measured(trial.first)), words)
+    return [(*key, table) for key, chosen in parts.items() if (table := _measures(chosen))]
 
 
 def recorded_tests(groups: Sequence[Group]) -> Table:
@@ -125,15 +92,16 @@ def recorded_tests(groups: Sequence[Group]) -> Table:
     rows = []
     runs = [run for group in groups for run in group.runs]
     for run in runs:
-        for stage in run.stages.values():
-            if test := stage.summary.get("against"):
-                cells = {
-                    "Against": Cell(stage.options.get("against", "").removeprefix(f"{OUT}/")),
-                    "Gained": Cell(f"{test['gained']:,}"),
-                    "Lost": Cell(f"{test['lost']:,}"),
-                    "p": Cell(f"{test['p_value']:.2g}"),
-                }
-                rows.append((f"{run.name}: {stage.name}" if len(runs) > 1 else stage.name, cells))
+        for stage in filter(lambda stage: "against" in stage.summary, run.stages.values()):
+            test = stage.summary["against"]
+            cells = {
+                "Against": Cell(stage.options.get("against", "").removeprefix(f"{OUT}/")),
+                "Gained": Cell(f"{test['gained']:,}"),
+                "Lost": Cell(f"{test['lost']:,}"),
+                "p": Cell(f"{test['p_value']:.2g}"),
+            }
+            name = ": ".join(filter(None, [run.name * (len(runs) > 1), stage.name]))
+            rows.append((name or run.name, cells))
     return Table.of("Stage", rows)
 
 
@@ -144,10 +112,10 @@ def samples(trials: Sequence[Trial]) -> Table:
         for key, name in CHOOSERS.items():
             if found := pick(trial.summaries, key):
                 cells = {f"k = {k}": _share(found, k) for k in found[0]}
-                rows.append((f"{trial.label}: {name}", cells))
+                rows.append((f"{trial.long_label}: {name}", cells))
         if found := pick(trial.summaries, "tokens_at"):
             cells = {f"k = {k}": _mean(pick(found, k), ",.0f") for k in found[0]}
-            rows.append((f"{trial.label}: tokens a problem", cells))
+            rows.append((f"{trial.long_label}: tokens a problem", cells))
     return Table.of("Model", rows)
 
 
@@ -155,11 +123,11 @@ def moves(trials: Sequence[Trial]) -> list[tuple[str, Table]]:
     """For each set of problems and heading, each kind of move's share, beside the first model's."""
     found = []
     sets = by_problem_set(trials)
-    for problems, chosen in sets:
-        models = [(t.name.short, own) for t in chosen if (own := pick(t.summaries, "moves"))]
+    for (problems, _), chosen in sets.items():
+        models = [(t.label, own) for t in chosen if (own := pick(t.summaries, "moves"))]
         if not models:
             continue
-        teacher = (TEACHER, pick(chosen[0].summaries, "teachers", "moves"))
+        teacher = (TEACHER, pick((best_taught(chosen) or chosen[0]).summaries, "teachers", "moves"))
         for heading in dict.fromkeys(heading for _, own in models for heading in own[0]):
             table = _moves([(label, pick(own, heading)) for label, own in [*models, teacher]])
             found.append((f"{heading}: {problems}" if len(sets) > 1 else heading, table))
@@ -167,45 +135,36 @@ def moves(trials: Sequence[Trial]) -> list[tuple[str, Table]]:
 
 
 def errors(trials: Sequence[Trial]) -> Table:
-    rates = [
-        (
-            t.label,
-            {k: fmean(s["errors"][k] / s["problems"] for s in found) for k in found[0]["errors"]},
-        )
-        for t in trials
-        if (found := [summary for summary in t.summaries if "errors" in summary])
-    ]
-    most = max((rate for _, row in rates for rate in row.values()), default=0) or 1
-    rows = [
-        (label, {kind: Cell(f"{rate:.3f}", heat=-rate / most) for kind, rate in row.items()})
-        for label, row in rates
-    ]
-    return Table.of("Model", rows)
-
-
-def strategies(trials: Sequence[Trial], measure: str, form: str) -> Table:
-    """A heat map of one of the `strategies` measures, with a column a strategy."""
-    rows = []
+    rates: dict[str, dict[str, float]] = {}
     for trial in trials:
-        cells, found = {}, pick(trial.summaries, "strategies")
-        for name in found[0] if found else ():
-            values = pick(found, name, measure)
-            cells[name] = Cell(f"{fmean(values):{form}}", heat=fmean(values)) if values else Cell()
-        rows.append((trial.label, cells))
+        found = [summary for summary in trial.summaries if "errors" in summary]
+        rates[trial.long_label] = {
+            sort: fmean(own["errors"][sort] / own["problems"] for own in found)
+            for sort in (found[0]["errors"] if found else ())
+        }
+    most = max((rate for row in rates.values() for rate in row.values()), default=0) or 1
+    rows = [
+        (label, {sort: Cell(f"{rate:.3f}", heat=-rate / most) for sort, rate in row.items()})
+        for label, row in rates.items()
+    ]
     return Table.of("Model", rows)
+
+
+def strategies(trials: Sequence[Trial], measure: str) -> Table:
+    """A heat map of one of the `strategies` measures, with a column a strategy."""
+    return Table.of("Model", [(t.long_label, _by_strategy(t, measure, ".2f")) for t in trials])
 
 
 def strategy_accuracies(trials: Sequence[Trial]) -> Table:
     """Stages with the same problems and limits share a row."""
     rows = []
-    for measure, name in (("unlimited", "unlimited"), ("within_limits", "within limits")):
-        table = strategies(trials, measure, ".1%")
-        distinct: dict[tuple[Cell, ...], str] = {}
-        for label, cells in table.rows:
-            distinct.setdefault(tuple(cells), label)
-        for row, label in distinct.items():
-            title = f"{name}, as for {label}" if len(distinct) > 1 else name
-            rows.append((title, dict(zip(table.columns, row, strict=True))))
+    for measure in ("unlimited", "within_limits"):
+        distinct: dict[tuple[tuple[str, Cell], ...], str] = {}
+        for trial in (trial for trial in trials if pick(trial.summaries, "strategies")):
+            distinct.setdefault((*_by_strategy(trial, measure, ".1%").items(),), trial.long_label)
+        for cells, label in distinct.items():
+            name = measure.replace("_", " ") + f", as for {label}" * (len(distinct) > 1)
+            rows.append((name, dict(cells)))
     return Table.of("Search", rows)
 
 
@@ -229,6 +188,39 @@ def differing_settings(groups: Sequence[Group]) -> Table:
     return Table.of("Setting", rows)
 
 
+def _measures(trials: Sequence[Trial]) -> Table:
+    rows = []
+    for trial in trials:
+        finished = [stage for stage in trial.seeds if stage.summary or stage.measured]
+        found = [row for stage in finished or trial.seeds if (row := _measured(stage))]
+        cells = {
+            key: _share(found, key) if key.endswith(SHARES) else _mean(pick(found, key), ".3f")
+            for key in sorted({key for row in found for key in row})
+            if _is_shown(key) and not trial.first.is_placeholder(key)
+        }
+        if trial.first.is_training:
+            choice = [trial.first.settings.get(f"checkpoint.{k}", "") for k in ("mode", "monitor")]
+            cells["Chosen by"] = Cell(" ".join(choice).strip() if finished else "")
+            for column, key in (("At update", "step"), ("Swaps by then", "reference/swaps")):
+                counts = pick(found, key)
+                cells[column] = Cell(f"{round(fmean(counts), 1):,.10g}" if counts else "")
+        label = trial.long_label if finished else f"{trial.long_label} (unfinished)"
+        rows.append((label, cells | {"Seeds": _seeds(found)}))
+    return Table.of("Stage", rows)
+
+
+def _by_strategy(trial: Trial, measure: str, form: str) -> dict[str, Cell]:
+    found = pick(trial.summaries, "strategies")
+    cells = dict.fromkeys(found[0] if found else (), Cell())
+    means = {name: fmean(own) for name in cells if (own := pick(found, name, measure))}
+    return cells | {name: Cell(f"{mean:{form}}", heat=mean) for name, mean in means.items()}
+
+
+def _count(responses: Records, key: str) -> Cell:
+    count, total = (sum(pick(responses, name)) for name in (key, "total"))
+    return Cell(f"{count:,}", f"of {total:,}") if count else Cell()
+
+
 def _saving(records: Records) -> Cell:
     """On the problems that both solve."""
     if not records or not all(record["teacher"] for record in records):
@@ -238,19 +230,14 @@ def _saving(records: Records) -> Cell:
 
 
 def _moves(models: Sequence[tuple[str, Records]]) -> Table:
-    kinds = sorted({kind for _, seeds in models for seed in seeds for kind in seed})
-    shares = [
-        (label, {kind: fmean(seed.get(kind, 0) for seed in seeds) for kind in kinds})
-        for label, seeds in models
-        if seeds
-    ]
-    rows = []
-    for label, own in shares:
-        cells = {}
-        for kind, share in own.items():
-            change = "" if own is shares[0][1] else f"{100 * (share - shares[0][1][kind]):+.1f}"
-            cells[kind] = Cell(f"{share:.1%}", change, heat=share)
+    sorts = sorted({sort for _, seeds in models for seed in seeds for sort in seed})
+    rows, firsts = [], dict[str, float]()
+    for label, seeds in filter(lambda model: model[1], models):
+        shares = {sort: fmean(seed.get(sort, 0) for seed in seeds) for sort in sorts}
+        changes = {sort: f"{100 * (shares[sort] - first):+.1f}" for sort, first in firsts.items()}
+        cells = {s: Cell(f"{share:.1%}", changes.get(s, ""), share) for s, share in shares.items()}
         rows.append((label, cells))
+        firsts = firsts or shares
     return Table.of("Model", rows)
 
 
@@ -260,11 +247,12 @@ def _is_shown(key: str) -> bool:
     return split in ("val", "test") and name not in _DETAILS
 
 
-def _measured(stage: Stage) -> Mapping[str, Any] | None:
+def _measured(stage: Stage) -> Mapping[str, Any]:
+    """An unfinished stage's latest validation stands in for its best."""
     if stage.summary or stage.measured:
-        return stage.measured or stage.summary.get("best")
+        return stage.measured or stage.summary.get("best") or {}
     validated = [row for row in stage.metrics if any(key.startswith("val/") for key in row)]
-    return validated[-1] if validated else None
+    return validated[-1] if validated else {}
 
 
 def _seeds(records: Records) -> Cell:
@@ -275,9 +263,9 @@ def _share(records: Records, key: str = "accuracy", interval: str = "interval") 
     """One seed's own interval over its problems, or that of the mean over several seeds."""
     if not (values := pick(records, key)):
         return Cell()
-    estimate = over_seeds(values)
+    estimate = over_seeds(values).within(0, 1)
     bounds = estimate.interval or records[0].get(interval) or ()
-    return Cell(f"{estimate.mean:.1%}", _range([min(max(end, 0), 1) for end in bounds], ".1%"))
+    return Cell(f"{estimate.mean:.1%}", _range(bounds, ".1%"))
 
 
 def _mean(values: Sequence[float], form: str) -> Cell:

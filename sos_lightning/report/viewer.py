@@ -9,9 +9,9 @@ from itertools import islice
 from math import isfinite
 from typing import Any
 
-from sos_lightning.report.groups import Group, trials
-from sos_lightning.report.labels import problem_set
+from sos_lightning.report.labels import problem_set, rule
 from sos_lightning.report.reading import Stage
+from sos_lightning.report.trials import Trial
 from sos_lightning.tasks import Row
 from sos_lightning.tasks.search import view
 from sos_lightning.tasks.search.tree import Tree
@@ -25,24 +25,23 @@ Column = tuple[str, Stage]
 
 @dataclass
 class SampleSet:
-    run: str
-    """Words for the prompts, and for the run if that is needed to tell them."""
+    name: str
     stages: list[str]
     total: int
-    rows: list[tuple[str, list[tuple[str, float]]]]
+    rows: list[tuple[str, list[tuple[str, float | None]]]]
     """A prompt, with each stage's response and reward."""
 
 
-def search_sets(groups: Sequence[Group]) -> list[dict[str, Any]]:
+def search_sets(trials: Sequence[Trial]) -> list[dict[str, Any]]:
     """What `viewer.js` reads for each set of problems."""
-    sets = _on_the_same_problems(groups, lambda stage: stage.searches and stage.puzzle)
+    sets = _on_the_same_problems(trials, lambda stage: stage.searches and stage.puzzle)
     most = min(MOST_PROBLEMS, max(MOST_SEARCHES // (sum(map(len, sets.values())) or 1), 1))
     return [_search_set(name, columns, most) for name, columns in sets.items()]
 
 
-def sample_sets(groups: Sequence[Group]) -> list[SampleSet]:
+def sample_sets(trials: Sequence[Trial]) -> list[SampleSet]:
     sets = []
-    for name, columns in _on_the_same_problems(groups, lambda stage: stage.samples).items():
+    for name, columns in _on_the_same_problems(trials, lambda stage: stage.samples).items():
         answers = zip(*(stage.samples for _, stage in columns), strict=False)
         rows = [
             (_clip(row[0]["prompt"]), [(_clip(a["response"]), a["reward"]) for a in row])
@@ -54,18 +53,19 @@ def sample_sets(groups: Sequence[Group]) -> list[SampleSet]:
 
 
 def _on_the_same_problems(
-    groups: Sequence[Group], can_be_shown: Callable[[Stage], object]
+    trials: Sequence[Trial], can_be_shown: Callable[[Stage], object]
 ) -> dict[str, list[Column]]:
     """Of several seeds, the first that can be shown."""
-    alike: dict[str, tuple[str, str, list[Column]]] = {}
-    for trial in trials(groups):
-        for value, stage in zip(trial.runs, trial.seeds, strict=True):
-            if can_be_shown(stage) and stage.outcomes:
-                seed = f", seed {value}" if len(trial.seeds) > 1 else ""
-                fresh = (problem_set(stage) + seed, trial.name.source, list[Column]())
-                columns = alike.setdefault(stage.outcomes.problems, fresh)[2]
-                is_taken = any(label == trial.name.short for label, _ in columns)
-                columns.append((trial.name.source if is_taken else trial.name.short, stage))
+    alike: dict[tuple[str, str], tuple[str, str, list[Column]]] = {}
+    for trial in trials:
+        for value, run in trial.runs.items():
+            if can_be_shown(stage := run.stages[trial.stage]) and stage.outcomes:
+                scorer = "" if stage.is_search else rule(stage, "val/reward")
+                words = [problem_set(stage), f"seed {value}" * (len(trial.seeds) > 1), scorer]
+                fresh = (", ".join(filter(None, words)), trial.source, list[Column]())
+                columns = alike.setdefault((stage.outcomes.problems, scorer), fresh)[2]
+                is_taken = any(label == trial.label for label, _ in columns)
+                columns.append((trial.source if is_taken else trial.label, stage))
                 break
     names = [name for name, _, _ in alike.values()]
     return {
@@ -76,25 +76,27 @@ def _on_the_same_problems(
 
 def _search_set(name: str, columns: Sequence[Column], most: int) -> dict[str, Any]:
     """The browser unpacks only the problems and the two models on view."""
-    models = []
-    problems: list[dict[str, Any]] = []
+    models, problems = [], dict[int, dict[str, Any]]()
     for label, stage in columns:
-        lines = stage.searches[:most]
-        trees = [view(line, MOST_STEPS) for line in lines]
-        models.append({"label": label, "searches": _pack(list(map(_search, lines, trees)))})
-        problems = problems or list(map(_problem, lines, trees))
-    total = len(columns[0][1].searches)
-    return {"name": name, "total": total, "problems": _pack(problems), "models": models}
-
-
-def _problem(line: Row, tree: Tree) -> dict[str, Any]:
-    return {
-        "title": tree.title,
-        "grid": tree.grid,
-        "picture": tree.picture,
-        "difficult": line.get("difficult"),
-        "taught": line.get("teacher_solved"),
-    }
+        searches = {}
+        for number, line in islice(stage.searches.items(), most):
+            tree = view(line, MOST_STEPS)
+            searches[number] = _search(line, tree)
+            searches[number]["taught"] = None if stage.had_hindsight else line.get("teacher_solved")
+            if number not in problems and stage.puzzle:
+                row = stage.puzzle.row(stage.puzzle.problem(line))
+                problems[number] = {
+                    "number": number,
+                    "title": tree.title,
+                    "words": "" if tree.grid else json.dumps(row, ensure_ascii=False),
+                    "grid": tree.grid,
+                    "picture": tree.picture,
+                    "difficult": line.get("difficult"),
+                }
+        is_kept = "searches" in stage.record
+        models.append({"label": label, "searches": _pack(searches), "kept": is_kept})
+    total = columns[0][1].summary["problems"]
+    return {"name": name, "total": total, "problems": _pack([*problems.values()]), "models": models}
 
 
 def _search(line: Row, tree: Tree) -> dict[str, Any]:
@@ -105,8 +107,15 @@ def _search(line: Row, tree: Tree) -> dict[str, Any]:
         parent, b = waiting.pop()
         waiting += [(len(rows), child) for child in reversed(b.children)]
         back = len(rows) - parent  # small numbers repeat, and so pack well
-        row = [back, b.order or 0, b.label, b.leaves, b.outcome or "", int(b.wins), b.mistakes]
-        row.append(b.cell or b.picture)
+        row = [
+            back,
+            b.order or 0,
+            b.label,
+            b.leaves,
+            b.outcome or "",
+            int(b.wins and line["solved"]),
+        ]
+        row += [b.mistakes, b.cell or b.picture]
         while not row[-1]:
             row.pop()
         rows.append(row)
@@ -118,6 +127,7 @@ def _search(line: Row, tree: Tree) -> dict[str, Any]:
         "explored": line["explored"],
         "values": values[:MOST_STEPS],
         "rows": rows,
+        "late": not line["solved"] and any(branch.wins for branch in tree.branches()),
         "ending": tree.ending,
     }
 

@@ -14,10 +14,10 @@ from sos_lightning.report import curves, gaps, tables, viewer
 from sos_lightning.report.chart import Chart
 from sos_lightning.report.comparing import contests
 from sos_lightning.report.drawing import Drawing, draw, draw_figure
-from sos_lightning.report.groups import Group, by_problem_set, read_groups, title, trials
+from sos_lightning.report.groups import Group, read_groups, title
 from sos_lightning.report.labels import RL
-from sos_lightning.report.published import PUBLISHED
 from sos_lightning.report.reading import pick
+from sos_lightning.report.trials import by_problem_set, trials
 
 _SCRIPTS = ("page.js", "charts.js", "tree.js", "viewer.js")
 
@@ -48,12 +48,12 @@ def _page(groups: Sequence[Group], title: str) -> str:
         groups=groups,
         gaps=gaps.missing(rows),
         contests=contests(rows),
-        results=[(problems, tables.results(chosen)) for problems, chosen in by_problem_set(rows)],
-        published=PUBLISHED if [4] in pick(summaries, "numbers") else None,
+        results=[(*words, tables.results(own)) for words, own in by_problem_set(rows).items()],
+        has_published=[4] in pick(summaries, "numbers"),
         is_countdown=bool(pick(summaries, "accuracy_published")),
         paired=tables.recorded_tests(groups),
-        tested=tables.measures([row for row in rows if not row.seeds[0].is_training]),
-        validated=tables.measures([row for row in rows if row.seeds[0].is_training]),
+        has_searches=any(row.first.is_search for row in rows),
+        measures=tables.measures(rows),
         curves=_drawn("curve", [chart for kind in curves.learning_curves(rows) for chart in kind]),
         against_kl=_drawn("kl", curves.reward_against_kl(rows)),
         against_budget=_drawn("budget", curves.accuracy_against_budget(rows)),
@@ -61,13 +61,13 @@ def _page(groups: Sequence[Group], title: str) -> str:
         sample_costs=tables.samples(rows),
         moves=tables.moves(rows),
         errors=tables.errors(rows),
-        correctness=tables.strategies(rows, "correctness_alignment", ".2f"),
-        states=tables.strategies(rows, "state_alignment", ".2f"),
+        correctness=tables.strategies(rows, "correctness_alignment"),
+        states=tables.strategies(rows, "state_alignment"),
         strategies=tables.strategy_accuracies(rows),
         skipped=sorted(set(pick(summaries, "strategies_skipped"))),
         settings=tables.differing_settings(groups),
-        searches=viewer.search_sets(groups),
-        samples=viewer.sample_sets(groups),
+        searches=viewer.search_sets(rows),
+        samples=viewer.sample_sets(rows),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -75,7 +75,7 @@ def _page(groups: Sequence[Group], title: str) -> str:
 
 def _figure(groups: Sequence[Group]) -> str:
     rows = trials(groups)
-    charts = [kind[0] for kind in curves.learning_curves(rows)]
+    charts = [c for kind in curves.learning_curves(rows) for c in kind if c.title == kind[0].title]
     # A reward, unlike accuracy, can be hacked.
     if not any(chart.percent and chart.title.startswith(f"{RL}:") for chart in charts):
         charts += curves.reward_against_kl(rows)

@@ -1,7 +1,11 @@
+import os
+import re
+import shutil
 from random import Random
 
 import pytest
 import yaml
+from playwright.sync_api import expect, sync_playwright
 
 from sos_lightning.evaluation import summary as summaries
 from sos_lightning.files.atomic import write_jsonl, write_text
@@ -13,6 +17,8 @@ from sos_lightning.tasks.countdown.strategies import PAPER_STRATEGIES
 from sos_lightning.tasks.search import load_puzzle
 from sos_lightning.tasks.search import verify as verify_search
 from sos_lightning.tasks.search.records import find_teacher
+
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
 
 
 def search(place, solves, slip, numbers):
@@ -57,6 +63,43 @@ def page(tmp_path):
     return write
 
 
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM and not os.environ.get("CI"):
+        pytest.skip("chromium is not on PATH")
+    assert CHROMIUM, "CI needs chromium on PATH"
+    expect.set_options(timeout=30_000)  # other tests may be using every core
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic"])
+
+
+@pytest.fixture
+def browse(browser, tmp_path):
+    """Open a report. The test fails if the page logs an error or asks for any other file."""
+    context, faults = browser.new_context(offline=True), []
+
+    def load(*folders, width=1280, without_policy=False):
+        path = tmp_path / "report.html"
+        write_report(folders, path)
+        if without_policy:
+            path.write_bytes(re.sub(b"<meta http-equiv.*", b"", path.read_bytes()))
+        tab = context.new_page()
+        tab.set_viewport_size({"width": width, "height": 800})
+        tab.on("pageerror", faults.append)
+        tab.on("console", lambda message: faults.append(message.text))
+        tab.on(
+            "request", lambda sent: sent.url.startswith(path.as_uri()) or faults.append(sent.url)
+        )
+        tab.goto(path.as_uri())
+        if tab.locator("#viewer").count():
+            tab.wait_for_selector(".search")
+        return tab
+
+    yield load
+    context.close()
+    assert not faults
+
+
 @pytest.fixture
 def make_run(tmp_path):
     """A recipe's folder. `before` solves the first problem, and `after` the first `solved`.
@@ -88,7 +131,10 @@ def make_run(tmp_path):
         config = {
             "seed_everything": seed,
             "trainer": {"default_root_dir": f"/elsewhere/{name}/apa"},
-            "model": {"init_args": {"lambda_": lambda_, "path": f"/elsewhere/{name}/model"}},
+            "model": {
+                "class_path": "a.RLModule",
+                "init_args": {"lambda_": lambda_, "path": f"/elsewhere/{name}/model"},
+            },
         }
         write_jsonl(folder / "apa/metrics.jsonl", metrics)
         write_text(folder / "apa/config.yaml", yaml.safe_dump(config))

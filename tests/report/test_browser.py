@@ -1,21 +1,11 @@
-import os
-import re
-import shutil
 from math import nan
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from sos_lightning.report import write_report
 from sos_lightning.tasks.maze import Mazes
 
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="chromium is not on PATH"),
-]
-
-expect.set_options(timeout=30_000)  # other tests may be using every core
+pytestmark = pytest.mark.slow
 
 HOSTILE = "</script><img src=x onerror=ran=1><script>ran=1</script>"
 BROKEN_WORDS = """() => {
@@ -30,39 +20,6 @@ BROKEN_WORDS = """() => {
   }
   return broken;
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    assert CHROMIUM, "CI needs chromium on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic"])
-
-
-@pytest.fixture
-def browse(browser, tmp_path):
-    """Open a report. The test fails if the page logs an error or asks for any other file."""
-    context, faults = browser.new_context(offline=True), []
-
-    def load(*folders, width=1280, without_policy=False):
-        path = tmp_path / "report.html"
-        write_report(folders, path)
-        if without_policy:
-            path.write_bytes(re.sub(b"<meta http-equiv.*", b"", path.read_bytes()))
-        tab = context.new_page()
-        tab.set_viewport_size({"width": width, "height": 800})
-        tab.on("pageerror", faults.append)
-        tab.on("console", lambda message: faults.append(message.text))
-        tab.on(
-            "request", lambda sent: sent.url.startswith(path.as_uri()) or faults.append(sent.url)
-        )
-        tab.goto(path.as_uri())
-        tab.wait_for_selector(".search")
-        return tab
-
-    yield load
-    context.close()
-    assert not faults
 
 
 def shows(tab, target, pressed):
@@ -92,9 +49,9 @@ def test_the_reader_chooses_the_baseline_and_the_two_models(make_run, browse):
 
 def test_the_address_keeps_the_problem_through_filters_links_reloads_and_back(make_run, browse):
     tab = browse(make_run(solved=6, problems=200))
-    assert tab.url.endswith("#first=before&second=after&filter=newly+solved&problem=2")
     tab.click("#next")
     shows(tab, 14, "newly solved")
+    assert tab.url.endswith("#first=before&second=after&filter=newly+solved&problem=3")
     tab.click("#filters [value=all]")
     shows(tab, 14, "all (200)")
     tab.click("nav a[href='#curves']")
@@ -177,7 +134,7 @@ def test_lines_can_be_hidden_and_read_by_pointer_and_keyboard(make_run, browse):
     plot, reading = chart.locator(".plot"), chart.locator(".reading")
     plot.focus()
     tab.keyboard.press("ArrowLeft")
-    expect(reading).to_have_text("step 30b: apa0.75a: apa0.4375 (0.375 to 0.5)")
+    expect(reading).to_have_text("update 30b: apa0.75a: apa0.4375 (0.375 to 0.5)")
     expect(chart.locator("[id$='series0-swap20']")).to_have_text("20")
 
     chart.get_by_role("button", name="b: apa").click()
@@ -186,7 +143,7 @@ def test_lines_can_be_hidden_and_read_by_pointer_and_keyboard(make_run, browse):
     ).to_have_count(0)
     expect(chart.locator("[id$='series0-band']")).to_be_visible()
     plot.hover(position={"x": 10, "y": 100})
-    expect(reading).to_have_text("step 0a: apa0.0625 (0 to 0.125)")
+    expect(reading).to_have_text("update 0a: apa0.0625 (0 to 0.125)")
 
 
 def test_on_a_phone_nothing_scrolls_sideways_and_no_word_breaks(make_run, browse):

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -5,9 +6,10 @@ import pytest
 from sos_lightning.errors import UserError
 from sos_lightning.evaluation.statistics import accuracy
 from sos_lightning.files.atomic import write_json, write_jsonl
-from sos_lightning.report import keep_records
+from sos_lightning.report import compare_arms, keep_records
 from sos_lightning.report.comparing import contests
-from sos_lightning.report.groups import read_groups, title, trials
+from sos_lightning.report.groups import read_groups, title
+from sos_lightning.report.trials import trials
 
 
 def gap(folders, label, baseline):
@@ -42,13 +44,6 @@ def test_a_recorded_test_serves_when_the_traces_are_gone(make_run):
     assert gap(folders, "before", "after") == whole
     unpaired = gap(folders, "after", "control")  # though its accuracy is that of `before`
     assert (unpaired.estimate.interval, unpaired.evidence[:11]) == (None, "not paired:")
-
-
-def test_results_alone_pair_a_recorded_test_with_the_one_stage_that_fits(make_run):
-    folders = [make_run(solved=6, problems=10, control=[7, 8])]
-    (folders[0] / "stages.json").unlink()
-    assert "5 gained" in gap(folders, "after", "before").evidence
-    assert gap(folders, "after", "control").estimate.interval is None
 
 
 def test_models_on_different_problems_are_not_paired(make_run):
@@ -97,6 +92,38 @@ def test_a_folder_of_runs_is_grouped_by_seed_and_named_for_its_experiment(make_r
     for given in (tmp_path / "trial", tmp_path / "trial/run"):
         (group,) = read_groups([given])
         assert (title([given]), group.name, len(group.runs)) == ("trial", "trial", 3)
+
+
+def test_a_sweeps_arms_are_tabled_against_the_first(make_run, summarize, tmp_path):
+    runs = {f"arm={a},seed={s}": {"arm": a, "seed": str(s)} for a in "ba" for s in range(3)}
+    write_json(tmp_path / "sweep.json", {"format_version": 1, "runs": runs})
+    for name, solved in zip(runs, [9, 10, 11, 11, 13, 13], strict=True):
+        make_run(name, runs[name]["seed"], runs[name]["arm"], solved, problems=20)
+    assert [" ".join(line.split()) for line in compare_arms(tmp_path)] == [
+        "after: accuracy on 20 problems, 3 numbers, verified strictly",
+        "arm seeds accuracy (95% interval) against b, in points",
+        "b 3 50.0% (37.6% to 62.4%)",
+        "a 3 61.7% (47.3% to 76.0%) +11.7 (+4.5 to +18.8) by seed: +10.0, +15.0, +10.0",
+    ]
+
+    for seed in (1, 2):  # a stage that ran once is one seed
+        summarize(tmp_path / f"arm=b,seed={seed}", "before", {"shared_with": "arm=b,seed=0"})
+    before = [t for t in trials(read_groups([tmp_path])) if t.stage == "before"]
+    assert [len(trial.seeds) for trial in before] == [1, 3]
+
+
+def test_unknown_rewards_are_left_out_of_a_pairing_and_of_kept_records(tmp_path, page):
+    for name, rewards in [("a", [1, None, 0, 0]), ("b", [0, 1, None, 1])]:
+        lines = [
+            {"rendered_prompt": str(n), "responses": [name], "rewards": [r]}
+            | {"solved": r if r is None else r > 0}
+            for n, r in enumerate(rewards)
+        ]
+        write_jsonl(tmp_path / "own" / f"{name}.jsonl", lines)
+    keep_records([tmp_path / "own"], tmp_path / "kept")
+    for folder in (tmp_path / "own", tmp_path / "kept"):
+        assert gap([folder], "b", "a").evidence == "by problem: 1 gained, 1 lost, p = 1"
+        assert re.search("66.7%.*reward unknown", page(folder), re.DOTALL)
 
 
 def test_a_recipes_label_names_its_stage(make_run, summarize):

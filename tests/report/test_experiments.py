@@ -11,7 +11,8 @@ from sos_lightning.errors import UserError
 from sos_lightning.files.atomic import write_jsonl
 from sos_lightning.report.comparing import contests
 from sos_lightning.report.curves import accuracy_against_budget, learning_curves
-from sos_lightning.report.groups import read_groups, trials
+from sos_lightning.report.groups import read_groups
+from sos_lightning.report.trials import trials
 from sos_lightning.runs.recipe import read_recipe
 from sos_lightning.runs.results import write_results
 
@@ -41,18 +42,17 @@ def test_the_report_finds_the_differences_that_the_methods_experiment_states():
     for claim in json.loads((METHODS / "comparison.json").read_text())["differences"]:
         found = contest.differences[places[claim["second"]]][places[claim["first"]]]
         assert found.estimate.interval == pytest.approx(claim["interval"])
-    labels = [contest.entries[places[name]].label for name in ("more", "apa_fixed", "grpo")]
-    assert labels == ["More imitation (control)", "APA, fixed reference", "GRPO"]
+    assert {contest.entries[places[name]].label for name in ("more", "ppo")} == {"more", "ppo"}
 
     charts = [*chain(*learning_curves(rows)), *accuracy_against_budget(rows)]
     colours = {(series.label, series.colour) for chart in charts for series in chart.series}
     assert len(colours) == len(dict(colours)) == len({colour for _, colour in colours}) == 12
 
 
-def test_a_control_in_a_run_of_its_own_is_known_as_one_and_paired():
+def test_a_control_in_a_run_of_its_own_is_paired():
     (contest,) = contests(trials(read_groups([EXPERIMENTS / "demo"])))
     labels = [entry.label for entry in contest.entries]
-    assert labels == ["Pretrained", "APA", "More imitation (control)", "Teacher"]
+    assert labels == ["pretrain", "apa", "more", "Teacher"]
     assert "90 gained, 25 lost" in contest.differences[2][1].evidence
 
 

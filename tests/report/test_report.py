@@ -13,7 +13,7 @@ from sos_lightning.cli.main import prepare
 from sos_lightning.errors import UserError
 from sos_lightning.files.atomic import write_json, write_jsonl
 from sos_lightning.report import tables, viewer, write_report
-from sos_lightning.report.chart import Axis, Chart, Line, Series
+from sos_lightning.report.chart import Chart, Series
 from sos_lightning.report.curves import (
     accuracy_against_budget,
     accuracy_against_samples,
@@ -21,7 +21,8 @@ from sos_lightning.report.curves import (
     reward_against_kl,
 )
 from sos_lightning.report.drawing import draw, draw_figure
-from sos_lightning.report.groups import read_groups, trials
+from sos_lightning.report.groups import read_groups
+from sos_lightning.report.trials import trials
 
 
 def unpack(text):
@@ -37,12 +38,11 @@ def test_one_run_shows_its_own_interval_and_a_paired_test(make_run):
     groups = read_groups([make_run(solved=6, problems=10)])
     assert cell(tables.results(trials(groups)), "after", "Accuracy") == ("60.0%", "31.3% to 83.2%")
     assert cell(tables.recorded_tests(groups), "after", "Gained") == ("5", "")
-    assert [cell.text for cell in tables.paired_tests(groups).rows[0][1]] == ["5", "0", "0.062"]
 
 
 def test_runs_that_differ_only_in_seed_are_averaged(make_run):
     seeds = [make_run(f"s{seed}", seed, solved=9 + seed, problems=20) for seed in range(3)]
-    groups = read_groups([*seeds, make_run("other", lambda_=2)])
+    groups = read_groups([*seeds, make_run("other", lambda_=2, problems=20)])
     table = tables.results(trials(groups))
     assert cell(table, "s0 + s1 + s2: after", "Accuracy") == ("50.0%", "37.6% to 62.4%")
     assert [key for key, _ in tables.differing_settings(groups).rows] == ["apa.model.lambda_"]
@@ -64,7 +64,7 @@ def test_a_sweep_is_grouped_by_its_values_and_may_be_unfinished(make_run, tmp_pa
 
 def test_each_swap_is_marked_at_its_step(make_run):
     ((chart, _),) = learning_curves(trials(read_groups([make_run()])))
-    assert chart.series[0].lines[0].swaps == [(20, 0.25), (40, 0.5)]
+    assert chart.series[0].swaps == [20, 40]
 
 
 @pytest.mark.parametrize(
@@ -72,25 +72,27 @@ def test_each_swap_is_marked_at_its_step(make_run):
     [([0], 0, []), ([40], 40, []), ([41], 0, ["0"]), ([3, 35, 5], 8, ["1"])],
 )
 def test_a_crowded_chart_names_its_busiest_series_and_marks_the_others(swaps, marks, unmarked):
-    points = [(step, step / 100) for step in range(50)]
-    series = [Series(f"run {i}", i, [Line(points, points[:n])]) for i, n in enumerate(swaps)]
-    chart = Chart("Reward", "step", series)
+    line = [(step, step, step / 100) for step in range(50)]
+    series = [Series(f"run {i}", i, [line], swaps=[*range(n)]) for i, n in enumerate(swaps)]
+    chart = Chart("Reward", "", "update", series)
     on_page, figure = draw(chart, "chart"), draw_figure([chart])
-    for drawn in (on_page.svg + str(on_page.swap_notes), figure):
+    for drawn in (on_page.svg + str(chart.swap_notes), figure):
         assert len(re.findall(r"-swap\d", drawn)) == marks
         assert re.findall(r"too many swaps to mark: run (\d)", drawn) == unmarked
-        assert ("with its step" in drawn) == (marks > 0)
+        assert ("with its update" in drawn) == (marks > 0)
 
 
-@pytest.mark.parametrize("values", [[0, 0], [-3e-7, 5e-7], [0.61, 0.74], [-5, -5], [0, 123456]])
-def test_an_axis_holds_its_values_between_a_few_ticks(values):
-    axis = Axis.spanning(values, 0, 100, whole=False)
-    assert 2 <= len(axis.ticks) <= 8
-    assert all(-1 <= axis.place(value) <= 101 for value in values)
+@pytest.mark.parametrize("shares", [(0, 0), (1, 1), (0.97, 1)])
+def test_an_axis_of_shares_stays_between_none_and_all(shares):
+    line = [(step, step, share) for step, share in enumerate(shares)]
+    svg = draw(Chart("Accuracy", "", "update", [Series("a", 0, [line])], True), "chart").svg
+    ticks = [float(tick.replace("\N{MINUS SIGN}", "-")) for tick in re.findall(r">(\S+)%<", svg)]
+    assert 0 <= min(ticks) < max(ticks) <= 100
 
 
 def test_a_band_spans_the_seeds_that_reach_each_step():
-    band = Series("", 0, [Line([(0, 0), (10, 4), (20, 8)]), Line([(0, 2), (5, 4), (10, 2)])]).band
+    lines = [[(0, 0, 0), (10, 10, 4), (20, 20, 8)], [(0, 0, 2), (5, 5, 4), (10, 10, 2)]]
+    band = Series("", 0, lines).band
     assert (list(band.x), list(band.mean)) == ([0, 5, 10, 20], [1, 3, 3, 8])
     assert (list(band.low), list(band.high)) == ([0, 2, 2, 8], [2, 4, 4, 8])
 
@@ -120,17 +122,17 @@ def test_published_figures_stand_beside_four_numbers_only(make_run, page, number
 
 
 def test_the_viewer_holds_every_problem_up_to_its_limit(make_run, monkeypatch):
-    groups = read_groups([make_run(problems=150)])
-    (shown,) = viewer.search_sets(groups)
+    rows = trials(read_groups([make_run(problems=150)]))
+    (shown,) = viewer.search_sets(rows)
     assert [len(unpack(model["searches"])) for model in shown["models"]] == [150, 150]
     monkeypatch.setattr(viewer, "MOST_SEARCHES", 100)
-    (shown,) = viewer.search_sets(groups)
+    (shown,) = viewer.search_sets(rows)
     assert (len(unpack(shown["problems"])), shown["total"]) == (50, 150)
 
 
 def test_an_endless_search_is_cut_short_and_says_so(make_run):
-    groups = read_groups([make_run(problems=1, slip="1 + 1 2 " * 4000)])
-    (search,) = unpack(viewer.search_sets(groups)[0]["models"][0]["searches"])
+    rows = trials(read_groups([make_run(problems=1, slip="1 + 1 2 " * 4000)]))
+    (search,) = unpack(viewer.search_sets(rows)[0]["models"][0]["searches"]).values()
     assert len(search["rows"]) <= 3 * viewer.MOST_STEPS
     assert "not shown" in search["ending"]
 
@@ -144,6 +146,7 @@ def test_a_puzzle_that_cannot_be_imported_costs_only_the_viewer(maze_run, summar
 def test_more_steps_and_samples_are_charted_and_moves_compared(make_run, summarize):
     folder = make_run()
     teachers = {"accuracy_by_budget": {"3": 0.5}, "moves": {"Move 1": {"*": 1.0}}}
+    teachers["within_limits"] = {"accuracy": 0.5}
     summarize(folder, "before", teachers=teachers, moves={"Move 1": {"+": 0.25, "*": 0.75}})
     rates = {"pass_at": {"1": 0.5, "2": 0.75}, "best_of": {"1": 0.5, "2": 0.625}}
     summarize(folder, "after", moves={"Move 1": {"+": 1.0}}, tokens_at={"1": 9, "2": 18}, **rates)
@@ -170,8 +173,8 @@ def test_preference_stages_get_their_own_charts_and_a_judge_is_set_against_kl(tm
     rows = trials(read_groups([tmp_path]))
     titles = [charts[0].title for charts in learning_curves(rows)]
     assert titles == ["DPO: val/accuracy", "Reward model: val/accuracy"]
-    points = [chart.series[0].lines[0].points for chart in reward_against_kl(rows)]
-    assert points == [[(3, 1)], [(3, 2)]]
+    points = [chart.series[0].lines[0] for chart in reward_against_kl(rows)]
+    assert points == [[(1, 3, 1)], [(1, 3, 2)]]
     write_report([tmp_path], tmp_path / "curves.svg")
     assert "val/reward_judge against KL" in (tmp_path / "curves.svg").read_text()
 
@@ -180,8 +183,8 @@ def test_a_task_with_no_reward_is_charted_by_its_loss(tmp_path):
     write_jsonl(tmp_path / "metrics.jsonl", [{"step": 1, "val/reward": 0.0, "val/loss": 2.0}])
     write_json(tmp_path / "config.yaml", {"model": {"task": {"reward": None}}})
     ((chart,),) = learning_curves(rows := trials(read_groups([tmp_path])))
-    assert (chart.title, tables.measures(rows).columns[0]) == ("Supervised: val/loss", "val/loss")
-    assert "val/reward" not in tables.measures(rows).columns
+    ((*_, table),) = tables.measures(rows)
+    assert (chart.title, table.columns) == ("Training: val/loss", ["val/loss", "At update"])
 
 
 def test_text_runs_show_samples_before_and_after(make_text_run, page):

@@ -40,6 +40,8 @@ function enliven(chart) {
   function move(by) {
     const steps = [...new Set(points().map(([step]) => step))].sort((a, b) => a - b);
     read(steps[Math.min(Math.max(steps.indexOf(current) + by, 0), steps.length - 1)]);
+    // A frame later, since the browser scrolls to what it has just focused.
+    requestAnimationFrame(() => reading.scrollIntoView({ block: "nearest" }));
   }
 
   plot.addEventListener("pointermove", point);

@@ -14,7 +14,7 @@ function element(tag, className, ...children) {
 // and a shared link all show what a click did.
 const address = () => new URLSearchParams(location.hash.slice(1));
 const watchers = [];
-const refresh = () => watchers.forEach((watcher) => watcher(address()));
+const refresh = (isLink) => watchers.forEach((watcher) => watcher(address(), isLink));
 
 function record(changes, replace) {
   const chosen = new URLSearchParams([...address()].filter(([, value]) => value));
@@ -27,14 +27,14 @@ function record(changes, replace) {
 
 function choose(changes, replace = false) {
   record(changes, replace);
-  refresh();
+  refresh(false);
 }
 
 function watch(watcher) {
   watchers.push(watcher);
-  watcher(address());
+  watcher(address(), true);
 }
-addEventListener("hashchange", refresh);
+addEventListener("hashchange", () => refresh(true));
 
 for (const link of document.querySelectorAll("nav a")) {
   link.addEventListener("click", (event) => {

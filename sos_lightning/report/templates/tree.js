@@ -57,14 +57,18 @@ function drawTree(title, root, branches, values) {
       branch.step = branch.item.appendChild(drawStep(branch, values));
     }
   }
+  const latest = branches.toSorted((a, b) => a.time - b.time).at(-1);
   const show = (time, isOver) => {
     for (const { step, order, wins, time: own } of branches) {
       step.classList.toggle("later", !isOver && own > time);
       step.classList.toggle("now", !isOver && order === time && time > 0);
       step.classList.toggle("wins", isOver && Boolean(wins));
     }
-    const now = tree.querySelector(".now")?.getBoundingClientRect();
+    const end = branches.find(({ outcome }) => outcome?.startsWith("goal")) ?? latest;
+    const now = (isOver ? end?.step : tree.querySelector(".now"))?.getBoundingClientRect();
     const box = tree.getBoundingClientRect();
+    if (now && now.right > box.right) tree.scrollLeft += now.right - box.right;
+    if (now && now.left < box.left) tree.scrollLeft += now.left - box.left;
     if (now && (now.top < box.top || now.bottom > box.bottom)) {
       tree.scrollTop += now.top - box.top - box.height / 2;
     }
@@ -120,7 +124,8 @@ function drawSearch(problem, search, label) {
     drawTree(problem.title, root, branches, search.values),
   ].filter(Boolean);
   const steps = `${search.explored} step${search.explored === 1 ? "" : "s"}`;
-  const verdict = search.solved ? `solved in ${steps}` : `failed after ${steps}`;
+  const failure = search.late ? `not counted: its goal came after ${steps}` : `failed after ${steps}`;
+  const verdict = search.solved ? `solved in ${steps}` : failure;
   const article = element(
     "article",
     search.solved ? "search solved" : "search",

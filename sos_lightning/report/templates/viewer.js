@@ -9,7 +9,7 @@ const FILTERS = {
   failed: (problem, first, second) => !second.solved,
   "newly solved": (problem, first, second) => second.solved && !first.solved,
   lost: (problem, first, second) => first.solved && !second.solved,
-  "beyond the teacher": (problem, first, second) => second.solved && problem.taught === false,
+  "beyond the teacher": (problem, first, second) => second.solved && second.taught === false,
   difficult: (problem) => problem.difficult,
 };
 const unpacked = new Map();
@@ -34,18 +34,28 @@ function fill(id, labels, chosen, otherwise) {
   return place;
 }
 
-// "#17" is a problem's place in its file. Otherwise each word must be in the title, in any order;
-// the last may be unfinished.
-function finder(query) {
+// "#17" is a problem's place in its file. Otherwise each word must be in its title or its row, in
+// any order; the last may be unfinished. Those that have the words in the same order come first.
+function search(problems, query) {
   const words = (text) => text.toLowerCase().match(/[\p{L}\p{N}]+/gu) ?? [];
-  if (/^\s*#\d+\s*$/.test(query)) return ({ number }) => number === Number(words(query)[0]);
+  const place = query.match(/#(\d+)\s*$/)?.[1];
+  if (place) return problems.filter(({ number }) => number === Number(place));
   const wanted = words(query);
-  const open = /[\p{L}\p{N}]$/u.test(query) ? wanted.pop() : null;
-  return ({ title }) => {
-    const own = words(title);
-    const take = (word) => own.includes(word) && own.splice(own.indexOf(word), 1);
-    return wanted.every(take) && (open === null || own.some((word) => word.startsWith(open)));
+  if (!wanted.length) return problems;
+  const isOpen = /[\p{L}\p{N}]$/u.test(query);
+  const holds = (own) =>
+    wanted.every((word, at) => {
+      const fits = (each) => (isOpen && at === wanted.length - 1 ? each.startsWith(word) : each === word);
+      return own.some(fits) && own.splice(own.findIndex(fits), 1);
+    });
+  const likeness = (text) => {
+    const own = ` ${words(text).join(" ")} `;
+    if (own === ` ${wanted.join(" ")} `) return 2 * wanted.length + 1;
+    const pairs = wanted.filter((word, at) => own.includes(` ${wanted[at - 1]} ${word} `));
+    return holds(words(text)) ? 1 + pairs.length : 0;
   };
+  const ranked = problems.map((p) => [Math.max(likeness(p.title), likeness(p.words)), p]);
+  return ranked.filter(([rank]) => rank).sort(([a], [b]) => b - a).map(([, problem]) => problem);
 }
 
 function showFilters(kept, filter, isPair) {
@@ -83,15 +93,16 @@ async function showViewer(chosen) {
   if (turn !== turns) return false; // a later choice overtook this one
 
   const order = new Intl.Collator("en", { numeric: true }).compare;
-  set.sorted ??= problems.map((p, i) => ({ ...p, number: i + 1 })).sort((a, b) => order(a.title, b.title));
-  const pair = ({ number }) => [firsts[number - 1], seconds[number - 1]];
+  set.sorted ??= problems.sort((a, b) => order(a.title, b.title));
+  const pair = ({ number }) => [firsts[number], seconds[number]];
+  const held = set.sorted.filter((problem) => pair(problem).every(Boolean));
   const kept = Object.fromEntries(
-    Object.entries(FILTERS).map(([name, holds]) => [name, set.sorted.filter((p) => holds(p, ...pair(p)))]),
+    Object.entries(FILTERS).map(([name, holds]) => [name, held.filter((p) => holds(p, ...pair(p)))]),
   );
   const usual = !chosen.has("problem") && kept["newly solved"].length ? "newly solved" : "all";
   const filter = Object.hasOwn(FILTERS, chosen.get("filter")) ? chosen.get("filter") : usual;
   const find = chosen.get("find") ?? "";
-  const listed = kept[filter].filter(finder(find));
+  const listed = search(kept[filter], find);
   const problem = listed.find(({ number }) => number === Number(chosen.get("problem"))) ?? listed[0];
   view = { set: sets.length > 1 ? set.name : "", first: first.label, second: second.label, filter };
   view.problem = problem?.number ?? chosen.get("problem") ?? "";
@@ -104,10 +115,11 @@ async function showViewer(chosen) {
   byId("previous").disabled = problem === listed[0];
   byId("next").disabled = problem === listed.at(-1);
   const count = (number) => number.toLocaleString("en");
+  const which = first.kept || second.kept ? "picked ones, so these counts are no rates" : "the first";
   byId("shown").textContent =
     `${describe(filter, first.label, second.label)}: ${count(kept[filter].length)}. The set is ${set.name}.` +
     (find ? ` “${find}” matches ${count(listed.length)} of those.` : "") +
-    (problems.length < set.total ? ` This page holds only the first ${count(problems.length)} problems.` : "");
+    (held.length < set.total ? ` This page holds ${count(held.length)} of its problems: ${which}.` : "");
 
   const models = problem ? [...new Set([first, second])] : [];
   drawn = models.map(({ label }, place) => drawSearch(problem, pair(problem)[place], label));
@@ -160,7 +172,7 @@ function startViewer() {
   // A search starts among all problems, and its further letters make no new entries for Back.
   on("find", "input", () => {
     const replace = address().has("find");
-    change({ find: byId("find").value, filter: replace ? view.filter : "all" }, replace);
+    change({ find: byId("find").value, problem: "", filter: replace ? view.filter : "all" }, replace);
   });
   on("previous", "click", () => change({ problem: neighbour(-1) }));
   on("next", "click", () => change({ problem: neighbour(1) }));
@@ -168,10 +180,11 @@ function startViewer() {
   on("back", "click", () => stepTo(byId("step").valueAsNumber - 1));
   on("forward", "click", () => stepTo(byId("step").valueAsNumber + 1));
   on("step", "input", () => stepTo(byId("step").valueAsNumber));
-  watch(async (chosen) => {
-    const isAnchor = [...chosen.values()].includes(""); // such as #curves, which must survive
-    // The address follows the page where it left a choice open, or a filter left its problem out.
-    if ((await showViewer(chosen)) && !isAnchor) record(view, true);
+  watch(async (chosen, isLink) => {
+    // An address that names nothing here, such as #curves, stays as it is.
+    if (!(await showViewer(chosen)) || !Object.keys(view).some((name) => chosen.has(name))) return;
+    record(view, true); // where it left a choice open, or a filter left its problem out
+    if (isLink) byId("viewer").scrollIntoView();
   });
 }
 
