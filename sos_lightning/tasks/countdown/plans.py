@@ -24,12 +24,15 @@ def attempt(
     """
     i, j, kind = choice
     a, b, rest = nums[i], nums[j], (*nums[:i], *nums[i + 1 : j], *nums[j + 1 :])
-    smaller = (a + b - abs(a - b)) // 2
-    quotient, remainder = divmod(a + b - smaller, smaller + (smaller == 0))
-    result = (a + b, a * b, abs(a - b), quotient)[kind % 4]
-    taken = result < WHOLE_BELOW if kind < 4 else (result >= WHOLE_BELOW) & (result < 10_000)
-    if kind % 4 == 3:  # To a wide plan, dividing by 1 is multiplying by it.
-        taken &= (remainder == 0) & (smaller > (1 if wide else 0))
+    operator, taken = kind % 4, True
+    if operator == 3:
+        smaller = (a + b - abs(a - b)) // 2
+        result, remainder = divmod(a + b - smaller, smaller + (smaller == 0))
+        # To a wide plan, dividing by 1 is multiplying by it.
+        taken = (remainder == 0) & (smaller > (1 if wide else 0))
+    else:
+        result = a + b if operator == 0 else a * b if operator == 1 else abs(a - b)
+    taken &= result < WHOLE_BELOW if kind < 4 else (result >= WHOLE_BELOW) & (result < 10_000)
     if kind >= 4 and len(rest) == 1:  # It is kept if a division could end near the target.
         wanted = rest[0] * target
         taken &= (result <= wanted * NEAR_FACTOR) & (wanted <= result * NEAR_FACTOR)

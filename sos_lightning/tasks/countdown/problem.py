@@ -51,10 +51,12 @@ def check_problem(nums: Iterable[Any], target: Any) -> Problem:
     nums = tuple(nums)
     if not MIN_NUMBERS <= len(nums) <= MAX_NUMBERS:
         raise UserError(f"a problem has {MIN_NUMBERS} to {MAX_NUMBERS} numbers, not {len(nums)}")
-    return Problem(tuple(_whole(n, "each number") for n in nums), _whole(target, "the target"))
+    return Problem(tuple([_whole(n, "each number") for n in nums]), _whole(target, "the target"))
 
 
 def _whole(value: Any, name: str) -> int:
+    if type(value) is int and 0 <= value <= MAX_VALUE:  # Each row is checked each time it is used.
+        return value
     rule = f"{name} must be a whole number from 0 to {MAX_VALUE:,}"
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise UserError(f"{rule}, not {reprlib.repr(value)}")

@@ -32,8 +32,10 @@ from sos_lightning.tasks.search.events import (
     Event,
     Explore,
     Garbled,
+    Generate,
     GiveUp,
     Outcome,
+    Select,
     Unreadable,
     Visit,
 )
@@ -56,30 +58,35 @@ class Stack(CountdownDialect):
     def write(self, problem: Problem, events: Iterable[Event]) -> str:
         phrases: list[str] = []
         here, latest = problem.nums, dict[int, Numbers]()
+        ending = spell_one(problem.target)
         for event in events:
-            if isinstance(event, Visit):
+            if type(event) is Visit:
                 here = tuple(event.state)
                 if not phrases:
-                    target = stated_target(event, problem)
-                    phrases.append(f"{spell_one(target)} from {spell(here)} ;")
+                    phrases.append(
+                        f"{spell_one(stated_target(event, problem))} from {spell(here)} ;"
+                    )
                 elif here != latest.get(len(here)):
                     phrases.append(f"@ {spell(here)}")
                 latest[len(here)] = here
-            elif isinstance(event, Explore) and isinstance(event.move, str):
-                phrases.append(f"{LEVELS[0]} {UNKNOWN}")
-            elif isinstance(event, Explore):
+            elif type(event) is Select or type(event) is Generate:
+                continue
+            elif type(event) is Explore:
+                if isinstance(event.move, str):
+                    phrases.append(f"{LEVELS[0]} {UNKNOWN}")
+                    continue
                 latest[len(event.state)] = event.state
-                (left, operator, right, result), rest = event.move, list(event.state)
-                if result in rest:  # the last copy of it
+                words, rest = _spell_step(event.move), list(event.state)
+                if (result := event.move.result) in rest:  # the last copy of it
                     del rest[-1 - rest[::-1].index(result)]
-                operands, after = spell((left, right)), spell((result, *rest, problem.target))
-                phrases.append(f"@{len(here)} {operands} {operator} {after}")
-            elif isinstance(event, Outcome) and event.goal:
-                phrases.append("goal")
-            elif isinstance(event, GiveUp):
-                phrases.append("fail")
-            elif isinstance(event, Garbled):
+                phrases.append(" ".join([f"@{len(here)}", words, *map(spell_one, rest), ending]))
+            elif type(event) is Outcome:
+                if event.goal:
+                    phrases.append("goal")
+            elif type(event) is Garbled:
                 phrases.append(f"@ {UNKNOWN} goal" if event.claims_goal else f"@ {UNKNOWN}")
+            else:
+                phrases.append("fail")
         return " ".join(phrases)
 
     def read(self, problem: Problem, text: str) -> Iterator[Event]:
@@ -126,6 +133,12 @@ class Stack(CountdownDialect):
 
 def _stated(prompt: re.Match[str]) -> Problem:
     return Problem(read_numbers(prompt[2]), read_numbers(prompt[1])[0])
+
+
+@lru_cache(maxsize=1 << 16)
+def _spell_step(step: Step) -> str:
+    left, operator, right, result = step
+    return f"{spell_one(left)} {spell_one(right)} {operator} {spell_one(result)}"
 
 
 @lru_cache(maxsize=1 << 16)
