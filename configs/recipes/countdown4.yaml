@@ -5,6 +5,7 @@ stages:
     command: generate
     numbers: 4
     count: 180000
+    dialect: compact
     held-out-count: 2000
     strategy: ordered
     seed: ${seed}

@@ -5,6 +5,7 @@ stages:
     command: generate
     numbers: 3
     count: 2000
+    dialect: compact
     held-out-count: 32
     seed: ${seed}
     out: ${out}/data

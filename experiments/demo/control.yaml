@@ -5,6 +5,7 @@ stages:
     command: generate
     numbers: 3
     count: 44000
+    dialect: compact
     seed: 1
     out: ${out}/data
   more:

@@ -6,6 +6,7 @@ stages:
     command: generate
     numbers: 3
     count: 120000
+    dialect: compact
     seed: ${seed}
     out: ${out}/data
   pretrain: &pretrain

@@ -54,7 +54,7 @@ def write_inputs(demo: Path, path: Path, pairs: Collection[str] = ()) -> None:
 
 def _three_numbers(demo: Path) -> dict[str, Any]:
     model = str(demo / "pretrain/model")
-    task, tokenizer = CountdownTask(), AutoTokenizer.from_pretrained(model)
+    task, tokenizer = CountdownTask("compact"), AutoTokenizer.from_pretrained(model)
     train = task.rows(str(demo / "data"), "train")
     rows = [train[index] for index in range(TRACES)]
     prompts = [task.prompt(row, tokenizer) for row in rows]

@@ -22,7 +22,7 @@ from sos_lightning.errors import require
 from sos_lightning.files.atomic import write_jsonl
 from sos_lightning.tasks.puzzles import DEFAULT
 from sos_lightning.tasks.search import Puzzle, load_puzzle
-from sos_lightning.tasks.search.dataset import generate_dataset, require_fresh
+from sos_lightning.tasks.search.dataset import generate_dataset, require_fresh, stored_settings
 from sos_lightning.tasks.search.dataset_settings import Settings
 from sos_lightning.tasks.search.problem_files import read_problems
 from sos_lightning.tasks.search.records import Recorder
@@ -53,7 +53,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
             options.keys() >= set(needed), f"give {' and '.join(map(_flag, needed))}, or --problems"
         )
         require(parsed.target is None, "--target goes with --problems")
-        teaching = {"strategy": parsed.strategy, "dialect": parsed.dialect}
+        stored = stored_settings(parsed.out).get("dialect")
+        dialect = stored if stored in puzzle.dialects else puzzle.dialects.default
+        teaching = {"strategy": parsed.strategy, "dialect": parsed.dialect or dialect}
         parsed.settings = Settings.from_options(
             puzzle, seed=parsed.seed, teacher_options=teacher_options, **teaching, **options
         )
@@ -76,7 +78,11 @@ def _parser(puzzle: Puzzle) -> Parser:
         "(default: %(default)s)",
     )
     add("--teacher-options", **OPTIONS, help="such as leave=0.25; can be repeated")
-    add("--dialect", choices=list(dialects), default=dialects.default, help="default: %(default)s")
+    add(
+        "--dialect",
+        choices=list(dialects),
+        help=f"default: {dialects.default}, or that of a data set which is at --out already",
+    )
     add("--seed", type=int, default=0, help="default: 0")
     add_puzzle_options(parser, DEFAULT)
     add = parser.add_argument_group("a data set").add_argument

@@ -24,7 +24,7 @@ from sos_lightning.models import Policy
 from sos_lightning.rollout.episodes import continuations
 from sos_lightning.tasks import Row
 from sos_lightning.tasks.search import SearchTask, Verdict, puzzle_of, verify
-from sos_lightning.tasks.search.dataset import teacher_options
+from sos_lightning.tasks.search.dataset import stored_settings
 from sos_lightning.tasks.search.events import Event, Explore
 from sos_lightning.tasks.search.records import Recorder, find_teacher
 
@@ -67,7 +67,7 @@ def _real_searches(task: SearchTask, rows: Sequence[Row], folder: Path) -> Seque
 
     A trace that was thinned with hindsight is no search, so its teacher searches again.
     """
-    puzzle, options = task.puzzle, teacher_options(folder)
+    puzzle, options = task.puzzle, stored_settings(folder).get("teacher_options", {})
     names = {row["strategy"] for row in rows}
     if "optimal" in names:
         return []

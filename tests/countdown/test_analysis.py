@@ -186,7 +186,7 @@ def test_a_trace_is_valued_where_step_credit_trains_the_critic(evaluate):
     answers = [DIRECT, "3 + 4 7 @ 3 4 5 fail", "3 + 4 7 @ 5 7 5 + 7 12", "fail"]
     _, lines = evaluate(taught(EASY) * 4, answers, critic=True)
     responses = [answer.split() for answer in answers]
-    ends = [CountdownTask().step_ends(" ".join(tokens), tokens) for tokens in responses]
+    ends = [CountdownTask("compact").step_ends(" ".join(tokens), tokens) for tokens in responses]
     trained = Actions.between(ends, responses).lengths
     assert [line["value"] for line in lines] == [sum(sizes[:-1]) / 100 for sizes in trained]
 

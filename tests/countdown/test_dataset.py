@@ -138,6 +138,14 @@ def test_a_folder_is_reused_with_the_same_settings_and_refused_with_others(folde
         generate_dataset(folder, replace(SETTINGS, seed=7))
 
 
+def test_the_command_that_made_a_stored_data_set_reuses_it_whatever_the_default_dialect(tmp_path):
+    stored = shutil.copytree(FIXTURE, tmp_path / "stored")
+    line = ["generate", "--numbers", 3, "--count", 4, "--held-out-count", 1, "--out"]
+    assert run(*line, stored)["settings"]["dialect"] == "compact"
+    assert contents(stored) == contents(FIXTURE)
+    assert run(*line, tmp_path / "new")["settings"]["dialect"] == "stack"
+
+
 @pytest.mark.parametrize("name", ["notes.txt", "manifest.json"])
 def test_a_foreign_folder_is_refused_and_left_alone(tmp_path, name):
     (tmp_path / name).write_text("[]")
@@ -161,7 +169,7 @@ def test_a_failure_half_way_leaves_nothing(tmp_path, monkeypatch):
 
 
 def test_a_format_1_data_set_still_opens():
-    task = CountdownTask()
+    task = CountdownTask("compact")
     assert [len(task.rows(FIXTURE, split)) for split in ("train", "validation", "test")] == [
         4,
         1,

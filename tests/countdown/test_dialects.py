@@ -94,6 +94,13 @@ def test_text_that_starts_with_no_problem_states_none(text):
 
 
 @pytest.mark.parametrize("dialect", BY_NAME)
+def test_a_response_without_its_prompt_is_read_in_its_own_dialect(dialect):
+    problem = Problem((3, 4, 5), 17)
+    response = CountdownTask(dialect).demonstration(record(problem, "dfs-sum", dialect))
+    assert verify(problem, response).solved
+
+
+@pytest.mark.parametrize("dialect", BY_NAME)
 @given(data=st.data())
 def test_any_ids_survive_decoding_and_encoding(dialect, data):
     tokenizer = tokenizer_of(dialect)
@@ -140,8 +147,8 @@ def test_the_divisor_features_of_two_numbers_multiply_to_the_log_of_their_gcd():
 def test_a_task_adds_divisor_features_only_when_asked():
     tokenizer = tokenizer_of("compact")
     waves, divisors = token_features(tokenizer), divisor_features(tokenizer)
-    assert np.array_equal(CountdownTask().token_features(tokenizer), waves)
-    both = CountdownTask(divisor_features=True).token_features(tokenizer)
+    assert np.array_equal(CountdownTask("compact").token_features(tokenizer), waves)
+    both = CountdownTask("compact", divisor_features=True).token_features(tokenizer)
     assert np.array_equal(both, np.hstack([waves, divisors]))
 
 
@@ -155,5 +162,5 @@ def test_the_product_features_of_two_numbers_rotate_to_those_of_their_product():
     large = waves["47"] * waves["54"]
     np.testing.assert_allclose(large[:3], waves["25_"][:3], atol=0.1)
     np.testing.assert_allclose(large[4:], waves["38"][4:], atol=1e-5)
-    both = CountdownTask(product_features=True).token_features(tokenizer)
+    both = CountdownTask("compact", product_features=True).token_features(tokenizer)
     assert np.array_equal(both, np.hstack([token_features(tokenizer), product_features(tokenizer)]))

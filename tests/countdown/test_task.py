@@ -34,16 +34,30 @@ def test_prompt_and_demonstration_make_up_the_trace_in_the_tasks_dialect(dialect
         assert not any(verdict.errors.values())
 
 
+@pytest.mark.parametrize("dialect", BY_NAME)
+def test_a_task_that_names_no_dialect_takes_its_models_and_else_stack(dialect):
+    task, row = CountdownTask(), taught(dialect)
+    assert task.card([], {})["dialect"] == "stack"
+    assert task.card([], {"dialect": dialect})["dialect"] == dialect
+    assert row["search_path"].endswith(task.demonstration(row))
+    assert task.stop_strings == BY_NAME[dialect].stop_strings
+
+
+def test_a_task_that_names_a_dialect_refuses_a_model_of_another():
+    with pytest.raises(UserError, match="writes the compact dialect, but the task's is stack"):
+        CountdownTask("stack").card([], {"dialect": "compact"})
+
+
 def test_a_solution_past_the_budget_does_not_count():
-    assert CountdownTask(budget=3).verdict(ROW, THREE_STEPS).solved
-    assert CountdownTask(budget=None).verdict(ROW, THREE_STEPS).solved
-    late = CountdownTask(budget=2).verdict(ROW, THREE_STEPS)
+    assert CountdownTask("compact", budget=3).verdict(ROW, THREE_STEPS).solved
+    assert CountdownTask("compact", budget=None).verdict(ROW, THREE_STEPS).solved
+    late = CountdownTask("compact", budget=2).verdict(ROW, THREE_STEPS)
     assert (late.solved, late.solved_published, late.solution) == (False, False, None)
 
 
 @pytest.mark.parametrize(("cost", "score"), [(None, 1 - 4 / 48), (0.1, 0.6), (0.5, 0), (0, 1)])
 def test_the_score_falls_with_each_explored_step(cost, score):
-    task = CountdownTask(step_cost=cost)
+    task = CountdownTask("compact", step_cost=cost)
     scores = task.score([ROW, ROW], [THREE_STEPS, "fail"], [True, True])
     assert scores.values == pytest.approx([score, 0])
     assert tuple(scores.metrics) == task.metrics

@@ -72,12 +72,14 @@ def test_a_teacher_that_cannot_serve_is_named(strategy, cause):
     ],
 )
 def test_a_repair_puts_the_solutions_next_step_at_the_deepest_state_reached(response, repaired):
-    found = {CountdownTask().repair(ROW, response, Random(seed)).strip() for seed in range(20)}
+    found = {
+        CountdownTask("compact").repair(ROW, response, Random(seed)).strip() for seed in range(20)
+    }
     assert found == repaired
 
 
 def test_a_repair_leaves_room_to_finish_within_the_budget():
-    late, task = "3 + 4 7 3 + 5 8 4 * 5 20 @ 3 20 fail", CountdownTask(budget=3)
+    late, task = "3 + 4 7 3 + 5 8 4 * 5 20 @ 3 20 fail", CountdownTask("compact", budget=3)
     found = {task.repair(ROW, late, Random(seed)).strip() for seed in range(20)}
     assert found == {"4 * 5 20 @ 3 20", "3 + 4 7 4 * 5 20 @ 3 20"}
 
@@ -103,12 +105,20 @@ def test_one_repair_for_each_step_solves_any_solvable_problem(problem, strategy,
 
 def test_an_action_ends_with_each_explored_step():
     response = "3 + 4 7 3 * 4 12 @ 5 12 5 + 12 17 17 goal"
-    assert CountdownTask().step_ends(response, response.split()) == [4, 8, 15]
+    assert CountdownTask("compact").step_ends(response, response.split()) == [4, 8, 15]
 
 
 def test_the_choice_points_are_the_operands_and_operator_of_each_step():
     response = "52 * 100 52_ 0 @ 3 52_ 0 52_ 0 - 3 51_ 97"
-    assert CountdownTask().choice_points(response, response.split()) == [0, 1, 2, 9, 10, 11, 12]
+    assert CountdownTask("compact").choice_points(response, response.split()) == [
+        0,
+        1,
+        2,
+        9,
+        10,
+        11,
+        12,
+    ]
 
 
 @pytest.mark.parametrize("dialect", ["compact", "paper"])

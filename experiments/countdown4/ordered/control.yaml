@@ -5,6 +5,7 @@ stages:
     command: generate
     numbers: 4
     count: 24000
+    dialect: compact
     strategy: ordered
     seed: 1
     out: ${out}/data

@@ -101,9 +101,9 @@ def open_split(folder: Path, split: str, puzzle: Puzzle | None = None) -> Datase
     return dataset
 
 
-def teacher_options(folder: Path) -> dict[str, Any]:
-    """The options of the teacher that wrote a data set."""
-    return _read_manifest(folder)["settings"].get("teacher_options", {})
+def stored_settings(folder: Path) -> dict[str, Any]:
+    """Those of the data set in `folder`, if it holds one."""
+    return _read_manifest(folder)["settings"] if (folder / MANIFEST).is_file() else {}
 
 
 def training_records(settings: Settings) -> Iterator[dict[str, Any]]:

@@ -40,7 +40,8 @@ class SearchTask(Task):
     Args:
         puzzle: The name of a shipped puzzle, or a class path.
         puzzle_options: The arguments of its constructor.
-        dialect: How traces are spelled. By default, the puzzle's first.
+        dialect: How traces are spelled. By default as the starting model spells them, and for a
+            new model the puzzle's first.
         budget: A solution found after more explored steps than this does not count. `puzzle`
             is the puzzle's own budget, and null is none.
         step_cost: A solved trace scores `max(0, 1 - step_cost * (explored + 1))`. Without it,
@@ -64,8 +65,8 @@ class SearchTask(Task):
         repeat_cost: float = 0.0,
     ) -> None:
         self.puzzle = load_puzzle(puzzle, puzzle_options)
-        self.dialect = dialect or self.puzzle.dialects.default
-        self.text = self.puzzle.dialects[self.dialect]
+        self._follows_model = not dialect
+        self._spell_in(dialect or self.puzzle.dialects.default)
         self.budget = self.puzzle.budget if budget == "puzzle" else budget
         require(self.budget is None or self.budget > 0, f"budget must be above 0, not {budget}")
         require(
@@ -80,6 +81,9 @@ class SearchTask(Task):
         self.repeat_cost = repeat_cost
         self.suboptimal = suboptimal
         self.metrics = self.puzzle.grading.metrics
+
+    def _spell_in(self, dialect: str) -> None:
+        self.dialect, self.text = dialect, self.puzzle.dialects[dialect]
         self.stop_strings = self.text.stop_strings
 
     def rows(self, source: str, split: Split) -> Rows:
@@ -118,6 +122,7 @@ class SearchTask(Task):
         return self.puzzle.coverage.longest(rows)
 
     def card(self, rows: Rows, earlier: Mapping[str, Any]) -> dict[str, Any]:
+        """Refuses a model of another puzzle or dialect. With none named, it takes the model's."""
         identity = self.puzzle.identity()
         if "dialect" in earlier:
             played, learned = earlier.get("puzzle", DEFAULT), earlier["dialect"]
@@ -125,6 +130,8 @@ class SearchTask(Task):
                 played == identity["puzzle"],
                 f"the model plays {played}, but the task's puzzle is {identity['puzzle']}",
             )
+            if self._follows_model:
+                self._spell_in(learned)
             require(
                 learned == self.dialect,
                 f"the model writes the {learned} dialect, but the task's is {self.dialect}",

@@ -6,7 +6,7 @@ from sos_lightning.tasks.countdown.dialects.stack import Stack
 from sos_lightning.tasks.countdown.problem import Problem
 from sos_lightning.tasks.search.dialect import Dialects
 
-BY_NAME = Dialects(compact=Compact(), paper=Paper(), stack=Stack())
+BY_NAME = Dialects(stack=Stack(), paper=Paper(), compact=Compact())
 
 
 def convert(trace: str, problem: Problem, dialect: str) -> str:

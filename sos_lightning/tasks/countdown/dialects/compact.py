@@ -28,6 +28,7 @@ from sos_lightning.tasks.countdown.dialects.numbers import (
     spell,
     spell_one,
 )
+from sos_lightning.tasks.countdown.dialects.stack import Stack
 from sos_lightning.tasks.countdown.problem import MAX_NUMBERS, Problem
 from sos_lightning.tasks.countdown.steps import OPERATORS, Numbers, Step
 from sos_lightning.tasks.search.events import (
@@ -67,6 +68,10 @@ class Compact(CountdownDialect):
     def stated_problem(self, text: str) -> Problem | None:
         found = read_prompt(" ".join(text[:1000].split()))
         return within_limits(found[0]) if found else None
+
+    def recognizes(self, text: str) -> bool:
+        """It has no words of its own, and a response may come without its prompt."""
+        return not Stack().recognizes(text)
 
 
 def write(problem: Problem, events: Iterable[Event]) -> str:

@@ -130,6 +130,9 @@ class Stack(CountdownDialect):
         found = _PROMPT.match(" ".join(text[:1000].split()) + " ")
         return within_limits(_stated(found)) if found else None
 
+    def recognizes(self, text: str) -> bool:
+        return text.startswith(LEVELS) or super().recognizes(text)
+
 
 def _stated(prompt: re.Match[str]) -> Problem:
     return Problem(read_numbers(prompt[2]), read_numbers(prompt[1])[0])
