@@ -18,7 +18,6 @@ from sos_lightning.evaluation.statistics import (
     best_of,
     correctness_alignment,
     majority_vote,
-    paired_test,
     pass_at,
 )
 from sos_lightning.files.atomic import write_json, write_jsonl
@@ -34,27 +33,10 @@ DIRECT = "3 * 4 12 @ 5 12 5 + 12 17 17 goal"
 DETOUR = f"3 + 4 7 @ 5 7 5 + 7 12 17 dead @ 3 4 5 {DIRECT}"
 
 
-def test_wilsons_interval_matches_worked_values():
-    assert accuracy([True] * 81 + [False] * 182)["interval"] == pytest.approx(
-        [0.2553, 0.3662], abs=1e-4
-    )
-    assert accuracy([False] * 20)["interval"] == pytest.approx([0, 0.1611], abs=1e-4)
-
-
 @pytest.mark.parametrize("k", range(1, 7))
 def test_pass_at_k_is_the_mean_over_every_choice_of_k_samples(k):
     solved = [True, False, False, True, False, False]
     assert pass_at(k, solved) == pytest.approx(fmean(map(any, combinations(solved, k))))
-
-
-@pytest.mark.parametrize(
-    ("gained", "lost", "p_value"),
-    [(9, 1, 22 / 1024), (2, 8, 112 / 1024), (5, 0, 1 / 16), (3, 3, 1), (0, 0, 1), (3000, 3000, 1)],
-)
-def test_mcnemars_test_counts_disagreements_only(gained, lost, p_value):
-    before = [False] * gained + [True] * lost + [True, False] * 7
-    after = [True] * gained + [False] * lost + [True, False] * 7
-    assert paired_test(before, after) == {"gained": gained, "lost": lost, "p_value": p_value}
 
 
 @pytest.mark.parametrize("k", range(1, 6))

@@ -86,11 +86,24 @@ def test_held_out_problems_do_not_depend_on_the_size_teacher_or_dialect(folder, 
         assert problems(open_split(tmp_path, split)) == problems(open_split(folder, split))
 
 
-def test_the_default_draw_and_teachers_give_the_rows_of_the_first_release():
-    rows = list(
-        training_records(Settings.from_options(COUNTDOWN, numbers=4, count=300, dialect="paper"))
-    )
-    assert hashlib.md5(repr(rows).encode()).hexdigest() == "8f29b6c1088a54656a9a58452dd8c32c"
+@pytest.mark.parametrize(
+    ("strategy", "dialect", "digest"),
+    [
+        ("mix", "paper", "8f29b6c1088a54656a9a58452dd8c32c"),
+        pytest.param(
+            "ordered", "paper", "71d2e8d1e507c71b8fe6b88969433490", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            "planned", "stack", "331490f11e479df4d6c5e4af32102007", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_the_draw_and_the_teachers_give_the_rows_that_they_were_released_with(
+    strategy, dialect, digest
+):
+    options = {"numbers": 4, "count": 300, "strategy": strategy, "dialect": dialect}
+    rows = list(training_records(Settings.from_options(COUNTDOWN, **options)))
+    assert hashlib.md5(repr(rows).encode()).hexdigest() == digest
 
 
 def test_training_problems_can_mix_sizes_and_ranges_and_held_out_ones_do_not(folder, tmp_path):
