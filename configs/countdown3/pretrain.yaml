@@ -27,6 +27,7 @@ model:
       init_args: {lr: 0.012, embedding_lr: 0.005, other_lr: 0.003, weight_decay: 0.05}
     schedule: {warmup: 0.01, decay: 0.8}
     max_grad_norm: 0.3
+    too_long: cut
 data:
   class_path: sos_lightning.training.DemonstrationDataModule
   init_args:

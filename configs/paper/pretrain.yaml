@@ -29,6 +29,7 @@ model:
       class_path: torch.optim.AdamW
       init_args: {lr: 1.0e-5, weight_decay: 0.01}
     schedule: {decay: 1.0, shape: cosine}
+    too_long: cut
     micro_batch_tokens: 32768
     validation_sampling: {temperature: 0.0, chunk_size: 32}
 data:

@@ -18,7 +18,7 @@ class AdvantageInputs:
     values: Tensor
     mask: Tensor
     group_size: int = 1  # so many rows in a row answer one prompt
-    scores: Tensor | None = None  # [batch]: the part of the rewards that is not the KL term
+    scores: Tensor | None = None  # [batch]: the rewards without the KL term; NaN where unknown
 
 
 class AdvantageEstimator(ABC):
@@ -61,19 +61,24 @@ class GAE(AdvantageEstimator):
 
 
 class GroupBaseline(AdvantageEstimator):
-    """Every token of a response gets one advantage, from R, the sum of its rewards."""
+    """Every token of a response gets one advantage, from R, the sum of its rewards.
+
+    A response whose score is unknown has no part in its group's baseline.
+    """
 
     uses_groups = True
 
     @abstractmethod
     def compare(self, totals: Tensor, scores: Tensor) -> Tensor:
-        """R, and the score within it -> A. All are [prompts, group]."""
+        """R, and the score within it -> A. All are [prompts, group], and NaN where unknown."""
 
     def __call__(self, inputs: AdvantageInputs) -> tuple[Tensor, Tensor]:
         totals = torch.where(inputs.mask, inputs.rewards, 0).sum(dim=1, keepdim=True)
         scores = totals if inputs.scores is None else inputs.scores
         by_group = (-1, inputs.group_size)
-        advantages = self.compare(totals.view(by_group), scores.view(by_group)).view(-1, 1)
+        known = torch.where(scores.view_as(totals).isnan(), torch.nan, totals)
+        advantages = self.compare(known.view(by_group), scores.view(by_group)).view(-1, 1)
+        advantages = torch.where(advantages.isnan(), 0, advantages)  # or it has no known rival
         return advantages * inputs.mask, totals * inputs.mask
 
 
@@ -90,13 +95,19 @@ class GRPO(GroupBaseline):
 
     def compare(self, totals: Tensor, scores: Tensor) -> Tensor:
         if self.normalize:
-            centred = scores - scores.mean(dim=1, keepdim=True)
-            totals = totals - scores + centred / (scores.std(dim=1, keepdim=True) + 1e-4)
-        return totals - totals.mean(dim=1, keepdim=True)
+            centred = scores - scores.nanmean(dim=1, keepdim=True)
+            variance = centred.square().nansum(dim=1, keepdim=True) / _others(scores)
+            totals = totals - scores + centred / (variance.sqrt() + 1e-4)
+        return totals - totals.nanmean(dim=1, keepdim=True)
 
 
 class RLOO(GroupBaseline):
     """A = R - the mean R of the other responses to the same prompt."""
 
     def compare(self, totals: Tensor, scores: Tensor) -> Tensor:
-        return totals - (totals.sum(dim=1, keepdim=True) - totals) / (totals.shape[1] - 1)
+        return totals - (totals.nansum(dim=1, keepdim=True) - totals) / _others(totals)
+
+
+def _others(by_group: Tensor) -> Tensor:
+    """[prompts, 1]: how many known responses each known one has beside it."""
+    return by_group.isfinite().sum(dim=1, keepdim=True) - 1

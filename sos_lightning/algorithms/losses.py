@@ -29,6 +29,15 @@ class Loss:
     per_token: Tensor
     metrics: Mapping[str, Tensor] = field(default_factory=dict)
 
+    def named(self, name: str) -> "Loss":
+        """With the loss so far among its metrics."""
+        return Loss(self.per_token, {name: self.per_token, **self.metrics})
+
+    def plus(self, weight: float, **term: Tensor) -> "Loss":
+        """With `weight` times a further term, which is logged under its name."""
+        (value,) = term.values()
+        return Loss(self.per_token + weight * value, {**self.metrics, **term})
+
 
 class PolicyLoss(ABC):
     uses_reference: bool = True

@@ -13,10 +13,13 @@ from sos_lightning.errors import require
 def token_rewards(
     scores: Tensor, old_logprobs: Tensor, reference_logprobs: Tensor, mask: Tensor, kl_coef: float
 ) -> Tensor:
-    """r = -kl_coef * (lp_old - lp_ref), plus the score [batch] on the last response token."""
+    """r = -kl_coef * (lp_old - lp_ref), plus the score [batch] on the last response token.
+
+    An unknown score, which is NaN, adds nothing.
+    """
     rewards = torch.where(mask, -kl_coef * (old_logprobs - reference_logprobs), 0)
     last = mask.sum(dim=1, keepdim=True) - 1
-    return rewards.scatter_add(1, last, scores[:, None])
+    return rewards.scatter_add(1, last, scores.nan_to_num()[:, None])
 
 
 @dataclass(frozen=True)

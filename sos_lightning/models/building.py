@@ -1,12 +1,9 @@
 """Make a `Policy` from its spec."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
 from transformers import (
     CONFIG_MAPPING,
     AutoConfig,
@@ -17,12 +14,12 @@ from transformers import (
 )
 
 from sos_lightning.errors import UserError, require
+from sos_lightning.models.checks import check_output_layer
 from sos_lightning.models.context import settle_context
 from sos_lightning.models.critic import Critic, CriticKind
 from sos_lightning.models.fast import choose_path
 from sos_lightning.models.freezing import choose_trainable
 from sos_lightning.models.initialization import start_from_features
-from sos_lightning.models.output_layer import logits
 from sos_lightning.models.policy import Policy
 from sos_lightning.models.spec import Execution, PolicySpec
 from sos_lightning.models.storage import Stored, loading, open_checkpoint, open_folder
@@ -45,7 +42,9 @@ def build_policy(
 ) -> Policy:
     """The two functions are the task's, and are called only for a model made from a config."""
     if spec.path is not None:
-        return assemble(_open(spec), spec, critic)
+        stored = _open(spec)
+        _grow_embeddings(stored, spec)
+        return assemble(stored, spec, critic)
     tokenizer = _named_tokenizer(spec) or new_tokenizer()
     model = _new_model(spec, tokenizer)
     if spec.initialization == "features":
@@ -62,7 +61,7 @@ def assemble(stored: Stored, spec: PolicySpec, kind: CriticKind | None) -> Polic
     tokens, embeddings = len(stored.tokenizer), len(model.get_input_embeddings().weight)
     require(tokens <= embeddings, f"the tokenizer has {tokens} tokens, the model {embeddings}")
     context = settle_context(model, stored.tokenizer, spec.context, stored.card.get("context"))
-    _check_output_layer(model, spec)
+    check_output_layer(model, spec)
 
     critic = None if kind is None else Critic(model, kind)
     if critic is not None and stored.card.get("critic") == kind:
@@ -76,18 +75,23 @@ def assemble(stored: Stored, spec: PolicySpec, kind: CriticKind | None) -> Polic
     return policy.train()
 
 
+def _grow_embeddings(stored: Stored, spec: PolicySpec) -> None:
+    """For tokens that were added to the model's tokenizer. They start near the mean of the rest."""
+    tokenizer, rows = stored.tokenizer, len(stored.model.get_input_embeddings().weight)
+    added = set(tokenizer.get_added_vocab().values())
+    if len(tokenizer) > rows and added.issuperset(range(rows, len(tokenizer))):
+        require(
+            spec.lora is None and not spec.freeze_embeddings,
+            f"the tokenizer has {len(tokenizer) - rows} new tokens, which frozen embeddings cannot "
+            "learn: train without policy.lora and policy.freeze_embeddings first",
+        )
+        stored.model.resize_token_embeddings(len(tokenizer))
+
+
 def _open(spec: PolicySpec) -> Stored:
     assert spec.path is not None
     opener = open_checkpoint if Path(spec.path).is_file() else open_folder
-    return opener(spec.path, _model_options(spec), _named_tokenizer(spec))
-
-
-def _model_options(spec: PolicySpec) -> dict[str, Any]:
-    return {
-        "dtype": getattr(torch, spec.dtype),
-        "attn_implementation": spec.attention,
-        "trust_remote_code": spec.trust_remote_code,
-    }
+    return opener(spec.path, spec.model_options(), _named_tokenizer(spec))
 
 
 def _named_tokenizer(spec: PolicySpec) -> PreTrainedTokenizerBase | None:
@@ -116,34 +120,4 @@ def _new_model(spec: PolicySpec, tokenizer: PreTrainedTokenizerBase) -> PreTrain
         settings["text_config"] = tokens | (settings.get("text_config") or {})
     with loading("the model of policy.config"):
         config = AutoConfig.for_model(model_type, **(tokens | settings))
-        return AutoModelForCausalLM.from_config(config, **_model_options(spec))
-
-
-@torch.no_grad()
-def _check_output_layer(model: PreTrainedModel, spec: PolicySpec) -> None:
-    """We run the output layer apart from the blocks. Refuse a model for which that is wrong."""
-    tokens = torch.tensor([[1, 2]], device=model.device)
-    with loading("a first result from the model"):
-        if spec.attention not in (None, "eager", "sdpa"):
-            model = _with_eager_attention(model, spec)
-        hidden = model.eval().base_model(input_ids=tokens, use_cache=False).last_hidden_state
-        theirs = model(input_ids=tokens, use_cache=False).logits.float()
-    require(theirs.isfinite().all(), "the model's output is not finite")
-    require(
-        torch.allclose(logits(model, hidden), theirs, rtol=0.02, atol=0.02),
-        f"{type(model).__name__} changes its logits after the output layer in an unknown way",
-    )
-
-
-def _with_eager_attention(model: PreTrainedModel, spec: PolicySpec) -> PreTrainedModel:
-    """A twin on the same weights. They are still on the CPU, where flash attention cannot run,
-    and some architectures choose their attention once, as they are built.
-    """
-    options = _model_options(spec) | {"attn_implementation": "eager"}
-    with torch.device("meta"):
-        twin = AutoModelForCausalLM.from_config(deepcopy(model.config), **options)
-    for tensors in (model.named_parameters, model.named_buffers):
-        for name, tensor in tensors(remove_duplicate=False):
-            owner, _, leaf = name.rpartition(".")
-            setattr(twin.get_submodule(owner), leaf, tensor)
-    return twin
+        return AutoModelForCausalLM.from_config(config, **spec.model_options())

@@ -12,6 +12,9 @@ from torch.nn.utils.rnn import pad_sequence
 from sos_lightning.errors import require
 
 Tokens = Sequence[int]
+# Architectures that are tested to keep packed sequences apart, and to take a ready-made mask.
+# Any other gets one sequence a row.
+PLAIN_ATTENTION = frozenset({"gpt2", "gpt_neo", "llama", "qwen3"})
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,14 @@ def micro_batches(
     return groups
 
 
+def in_groups(function: Callable[[list[int]], Tensor], groups: Sequence[list[int]]) -> Tensor:
+    """[batch, response]: `function(rows)` of each group, put back in the rows' order."""
+    rows: dict[int, Tensor] = {}
+    for group in groups:
+        rows.update(zip(group, function(group), strict=True))
+    return pad_sequence([rows[row] for row in sorted(rows)], batch_first=True)
+
+
 def in_micro_batches(
     function: Callable[[list[Tokens], list[Tokens]], Tensor],
     prompts: Sequence[Tokens],
@@ -124,8 +135,7 @@ def in_micro_batches(
     tokens: int,
 ) -> Tensor:
     """The [batch, response] result of `function(prompts, responses)`, from a group at a time."""
-    rows: dict[int, Tensor] = {}
-    for group in micro_batches(prompts, responses, tokens):
-        part = function([prompts[row] for row in group], [responses[row] for row in group])
-        rows.update(zip(group, part, strict=True))
-    return pad_sequence([rows[row] for row in sorted(rows)], batch_first=True)
+    return in_groups(
+        lambda rows: function([prompts[row] for row in rows], [responses[row] for row in rows]),
+        micro_batches(prompts, responses, tokens),
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from sos_lightning.models.critic import Critic
-from sos_lightning.models.fast.paths import PLAIN_ATTENTION as PLAIN_ATTENTION
-from sos_lightning.models.fast.paths import path_of
+from sos_lightning.models.fast import path_of
 from sos_lightning.models.output_layer import entropy, in_chunks, log_distribution
 from sos_lightning.models.packing import Packed, Tokens
 
@@ -42,6 +41,12 @@ class Reading:
             return (ours.exp() * (ours - theirs)).sum(dim=-1)
 
         return self._per_token(divergence, other.hidden)
+
+    def only(self, kept: Tensor, mask: Tensor) -> "Reading":
+        """Of the `kept` [tokens] alone, in their order, laid out anew as `mask`."""
+        sources, targets = self.packed.sources[kept], self.packed.targets[kept]
+        packed = replace(self.packed, sources=sources, targets=targets, mask=mask)
+        return Reading(self.model, packed, self.hidden[kept])
 
     def _per_token(self, function: Any, *others: Tensor) -> Tensor:
         layer = self.model.get_output_embeddings()

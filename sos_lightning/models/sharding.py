@@ -17,7 +17,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers import PreTrainedModel
 
 from sos_lightning.errors import require
-from sos_lightning.models.fast.paths import TransformersPath
+from sos_lightning.models.fast import leave_kernels
 from sos_lightning.models.freezing import blocks
 from sos_lightning.models.policy import Policy
 from sos_lightning.models.reference import Reference
@@ -53,8 +53,8 @@ def sharded_reference(reference: Reference, mesh: DeviceMesh) -> Reference:
 
 
 def _shard_blocks(module: nn.Module, networks: list[PreTrainedModel], mesh: DeviceMesh) -> None:
-    for network in networks:  # the tuned paths read weights without calling their modules
-        vars(network.base_model)["execution_path"] = TransformersPath("it is sharded")
+    for network in networks:  # the kernels read weights without calling their modules
+        leave_kernels(network.base_model, "it is sharded")
     memo: dict[int, object] = {
         id(weight): nn.Parameter(weight.new_empty(0), weight.requires_grad)
         for weight in module.parameters()

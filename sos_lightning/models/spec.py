@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import torch
+
 from sos_lightning.errors import require
 
 Execution = Literal["auto", "bfloat16", "float32", "transformers"]
@@ -21,7 +23,7 @@ class PolicySpec:
         context: A limit on prompt plus response, in tokens. It can pass the model's own if that
             has plain rotary positions.
         attention: transformers' `attn_implementation`, such as `sdpa` or `flash_attention_2`.
-        dtype: The weights' type. bfloat16 rounds small updates away, so pair it with `lora`.
+        dtype: The weights' type. bfloat16 rounds small updates away, so it trains only with `lora`.
         gradient_checkpointing: Recompute each block in the backward pass, to save memory.
         top_blocks: Train only this many blocks, counted from the output.
         freeze_embeddings: Leave the input and output embeddings as they are.
@@ -55,3 +57,11 @@ class PolicySpec:
         if self.top_blocks is not None:
             require(self.top_blocks > 0, "policy.top_blocks must be above 0")
             require(self.lora is None, "set policy.top_blocks or policy.lora, not both")
+
+    def model_options(self) -> dict[str, Any]:
+        """For transformers' `from_pretrained` and `from_config`."""
+        return {
+            "dtype": getattr(torch, self.dtype),
+            "attn_implementation": self.attention,
+            "trust_remote_code": self.trust_remote_code,
+        }

@@ -1,10 +1,12 @@
-"""Let a policy answer a task's rows, and let the task score the answers."""
+"""Let a policy play a task's rows out, segment after segment, and let the task score them."""
 
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+import numpy as np
+import torch
 from transformers import PreTrainedTokenizerBase
 
 from sos_lightning.errors import require
@@ -12,23 +14,31 @@ from sos_lightning.models.packing import Tokens
 from sos_lightning.models.policy import Policy
 from sos_lightning.rollout.protocol import Sampler, sample_with
 from sos_lightning.rollout.sampler import Samples, Sampling, Seed
-from sos_lightning.tasks import Row, Scores, Task
+from sos_lightning.tasks import Episode, Row, Scores, Segment, Task
 
 
 @dataclass(frozen=True)
 class Episodes:
-    prompts: list[list[int]]
-    samples: Samples
+    """A scored batch."""
+
+    each: list[Episode]
+    samples: Samples  # each episode's own tokens in a row, across its segments
     texts: list[str]  # for scoring and showing only: training uses the sampled ids
     scores: Scores
+
+    @property
+    def prompts(self) -> list[list[int]]:
+        return [episode.segments[0].context for episode in self.each]
 
     def measures(self) -> dict[str, Sequence[float]]:
         """One value an episode that it applies to, under the names that are logged."""
         return {
-            "reward": self.scores.values,
+            "reward": _present(self.scores.values),
             **{name: _present(values) for name, values in self.scores.metrics.items()},
             "length": [len(response) for response in self.samples.responses],
-            "truncated": [not ended for ended in self.samples.ended],
+            "truncated": [episode.cut_off for episode in self.each],
+            "unscored": [value is None for value in self.scores.values],
+            "later_segments": [len(episode.segments) - 1 for episode in self.each],
         }
 
 
@@ -39,13 +49,82 @@ def play(
     sampling: Sampling,
     seeds: Sequence[Seed],
     sampler: Sampler | None = None,
+    version: int = 0,
 ) -> Episodes:
-    add_end_tokens(policy, task)
+    """An episode a row. `version` is recorded in each segment, as that of the weights."""
     prompts = [task.prompt(row, policy.tokenizer) for row in rows]
-    samples = sample_with(sampler, policy, prompts, sampling, seeds, task.stop_strings)
-    texts = continuations(policy.tokenizer, prompts, samples.responses, policy.end_tokens)
+    episodes = unroll(policy, task, rows, prompts, sampling, seeds, sampler, version)
+    samples = _in_a_row(episodes, policy.model.device)
+    texts = own_texts(policy, episodes)
     scores = checked_scores(task, rows, texts, samples.ended, samples.responses)
-    return Episodes(prompts, samples, texts, scores)
+    return Episodes(episodes, samples, texts, scores)
+
+
+def unroll(
+    policy: Policy,
+    task: Task,
+    rows: Sequence[Row],
+    prompts: Sequence[list[int]],
+    sampling: Sampling,
+    seeds: Sequence[Seed],
+    sampler: Sampler | None = None,
+    version: int = 0,
+) -> list[Episode]:
+    """The episodes advance together: the model writes a segment, and the task says what follows."""
+    add_end_tokens(policy, task)
+    require(len(seeds) >= len(rows), f"{len(rows)} prompts have only {len(seeds)} seeds")
+    episodes, contexts = [Episode(row) for row in rows], dict(enumerate(prompts))
+    while contexts:
+        going = {row: episodes[row] for row in contexts}
+        streams = [_stream(seeds[row], len(episode.segments)) for row, episode in going.items()]
+        drawn = sample_with(
+            sampler, policy, [*contexts.values()], sampling, streams, task.stop_strings
+        )
+        records = torch.stack([drawn.logprobs, drawn.values, drawn.entropy], dim=1).cpu().numpy()
+        for row, response, ended, own in zip(
+            going, drawn.responses, drawn.ended, records, strict=True
+        ):
+            logprobs, values, entropy = own[:, : len(response)]
+            segment = Segment(contexts[row], response, ended, logprobs, values, entropy, version)
+            episodes[row].segments.append(segment)
+
+        sequels, contexts = task.follow([*going.values()], policy.tokenizer), {}
+        require(
+            len(sequels) == len(going) and all(math.isfinite(one.reward) for one in sequels),
+            f"{type(task).__name__}.follow must give each episode one sequel, with a finite reward",
+        )
+        for (row, episode), sequel in zip(going.items(), sequels, strict=True):
+            episode.rewards.append(sequel.reward)
+            if sequel.context is None:
+                episode.cut_off = sequel.cut_off
+            elif len(sequel.context) < policy.context and len(episode.segments) < task.max_segments:
+                contexts[row] = list(sequel.context)
+            else:
+                episode.cut_off = True
+    return episodes
+
+
+def _stream(seed: Seed, segment: int) -> Seed:
+    """Each segment has random numbers of its own."""
+    return [*np.ravel(seed).tolist(), segment] if segment else seed
+
+
+def _in_a_row(episodes: Sequence[Episode], device: torch.device) -> Samples:
+    responses = [episode.response for episode in episodes]
+    records = np.zeros((3, len(episodes), max(map(len, responses))), dtype=np.float32)
+    for row, episode in enumerate(episodes):
+        parts = [(one.logprobs, one.values, one.entropy) for one in episode.segments]
+        records[:, row, : len(responses[row])] = np.concatenate(parts, axis=1)
+    ended = [not episode.cut_off for episode in episodes]
+    return Samples(responses, ended, *torch.from_numpy(records).to(device))
+
+
+def own_texts(policy: Policy, episodes: Sequence[Episode]) -> list[str]:
+    """What the model wrote in each, without the contexts."""
+    segments = [segment for episode in episodes for segment in episode.segments]
+    contexts, responses = [one.context for one in segments], [one.response for one in segments]
+    texts = iter(continuations(policy.tokenizer, contexts, responses, policy.end_tokens))
+    return ["".join(next(texts) for _ in episode.segments) for episode in episodes]
 
 
 def add_end_tokens(policy: Policy, task: Task) -> None:
@@ -75,7 +154,10 @@ def checked_scores(
         require(len(values) == len(rows), f"{name} gave {len(values)} {key}s for {len(rows)} rows")
         finite = all(map(math.isfinite, _present(values)))
         require(finite, f"{name} gave a {key} that is not finite")
-    require(all(value is not None for value in scores.values), f"{name} gave None as a score")
+    require(
+        len(scores.unshaped) in (0, len(rows)),
+        f"{name} gave {len(scores.unshaped)} unshaped scores for {len(rows)} rows",
+    )
     require(
         len(scores.step_rewards) in (0, len(rows)),
         f"{name} gave step rewards for {len(scores.step_rewards)} of {len(rows)} rows",

@@ -1,20 +1,19 @@
 """Sample responses, and let the task put failed ones back on track."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from sos_lightning.models.policy import Policy
-from sos_lightning.rollout.episodes import add_end_tokens, checked_scores, continuations
-from sos_lightning.rollout.protocol import Sampler, sample_with
+from sos_lightning.rollout.episodes import checked_scores, own_texts, unroll
+from sos_lightning.rollout.protocol import Sampler
 from sos_lightning.rollout.sampler import Sampling
-from sos_lightning.tasks import Row, Task
+from sos_lightning.tasks import Example, Row, Task
 
 
 @dataclass(frozen=True)
 class Success:
-    prompt: list[int]
-    response: list[int]  # any hints included
+    sequences: list[Example]  # any hints included
     repairs: int
 
 
@@ -29,7 +28,6 @@ def find_successes(
     sampler: Sampler | None = None,
 ) -> list[Success | None]:
     """For each row, a response that scores above `threshold`, after at most so many `repairs`."""
-    add_end_tokens(policy, task)
     tokenizer = policy.tokenizer
     prompts = [task.prompt(row, tokenizer) for row in rows]
     found: list[Success | None] = [None] * len(rows)
@@ -39,20 +37,25 @@ def find_successes(
         if not texts:
             return set()
         scores = checked_scores(task, [rows[i] for i in texts], [*texts.values()], ended, ids)
-        return {i for i, score in zip(texts, scores.values, strict=True) if score > threshold}
+        scored = zip(texts, scores.values, strict=True)
+        return {index for index, score in scored if score is not None and score > threshold}
 
     for attempt in range(repairs + 1):
         if not starts:
             break
         given = [prompts[index] + start for index, start in starts.items()]
         streams = [[*seeds[index], attempt] for index in starts]
-        drawn = sample_with(sampler, policy, given, sampling, streams, task.stop_strings)
-        responses = {i: starts[i] + rest for i, rest in zip(starts, drawn.responses, strict=True)}
-        ids = [*responses.values()]
-        decoded = continuations(tokenizer, [prompts[i] for i in responses], ids, policy.end_tokens)
-        texts = dict(zip(responses, decoded, strict=True))
-        for index in succeeding(texts, drawn.ended, ids):
-            found[index] = Success(prompts[index], responses[index], attempt)
+        asked = [rows[index] for index in starts]
+        played = unroll(policy, task, asked, given, sampling, streams, sampler)
+        episodes = dict(zip(starts, played, strict=True))
+        for index, episode in episodes.items():  # a hint is learned as if the model had written it
+            first = episode.segments[0]
+            response = starts[index] + first.response
+            episode.segments[0] = replace(first, context=prompts[index], response=response)
+        texts = dict(zip(episodes, own_texts(policy, played), strict=True))
+        ended = [not episode.cut_off for episode in played]
+        for index in succeeding(texts, ended, [episode.response for episode in played]):
+            found[index] = Success(episodes[index].sequences(), attempt)
             del texts[index]
         if attempt == repairs:
             break
@@ -66,5 +69,5 @@ def find_successes(
         # The hint may have been the last step.
         for index in succeeding(hints, [True] * len(hints), [*starts.values()]):
             response = [*starts.pop(index), tokenizer.eos_token_id]
-            found[index] = Success(prompts[index], response, attempt + 1)
+            found[index] = Success([Example(prompts[index], response)], attempt + 1)
     return found

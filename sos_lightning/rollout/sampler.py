@@ -7,17 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedModel, TopKLogitsWarper, TopPLogitsWarper
 
 from sos_lightning.errors import require
-from sos_lightning.models.fast.changes import has_plain_output
-from sos_lightning.models.fast.paths import KernelPath, path_of
-from sos_lightning.models.fast.slots import SlotDecoder
-from sos_lightning.models.fast.vocabulary import Vocabulary
-from sos_lightning.models.output_layer import log_distribution
+from sos_lightning.models.checks import check_decoding
+from sos_lightning.models.fast import path_of
 from sos_lightning.models.packing import Tokens, in_micro_batches
 from sos_lightning.models.policy import Policy
-from sos_lightning.rollout.decoder import ChunkDecoder, check_decoding
 from sos_lightning.rollout.stopping import StopRule
 
 Seed = int | Sequence[int]
@@ -111,14 +106,9 @@ def _decode(
 ) -> tuple[list[list[int]], Tensor]:
     """Responses, and their log-probabilities, values and entropies as [3, batch, response]."""
     model, device, steps = policy.model, policy.model.device, max(limits)
-    decoder: SlotDecoder | ChunkDecoder = ChunkDecoder(model.base_model, sampling.chunk_size)
-    vocabulary = None
-    if isinstance(path := path_of(model.base_model), KernelPath):
-        longest = max(len(prompt) + limit for prompt, limit in zip(prompts, limits, strict=True))
-        slots = min(sampling.chunk_size, len(prompts))
-        decoder = SlotDecoder(model.base_model, path.kernels, slots, longest)
-        if has_plain_output(model):
-            vocabulary = Vocabulary(path.kernels, model.get_output_embeddings().weight)
+    longest = max(len(prompt) + limit for prompt, limit in zip(prompts, limits, strict=True))
+    at_once = min(sampling.chunk_size, len(prompts))
+    decoder = path_of(model.base_model).decoder(model, at_once, longest)
     head = policy.critic if policy.critic and policy.critic.network is None else None
 
     uniforms = np.ones((len(prompts), steps), dtype=np.float32)  # in (0, 1]
@@ -137,8 +127,10 @@ def _decode(
             rows, waiting = np.concatenate([rows, joining]), waiting[len(joining) :]
         hidden, at = states[0] if len(states) == 1 else torch.cat(states), lengths[rows]
 
-        noise = torch.from_numpy(uniforms[rows, at]).to(device)
-        tokens, logprobs, entropy = _draw(model, vocabulary, hidden, noise, sampling)
+        noise = torch.from_numpy(uniforms[rows, at]).to(device) if sampling.temperature else None
+        tokens, logprobs, entropy = decoder.draw(
+            hidden, sampling.scoring_temperature, noise, sampling.top_k, sampling.top_p
+        )
         values = head(hidden) if head else torch.zeros_like(logprobs)
         places.append((rows, at))
         records.append(torch.stack([logprobs, values, entropy]))
@@ -158,44 +150,6 @@ def _decode(
     spread[:, rows, at] = torch.cat(records, dim=1)
     responses = [row[:length].tolist() for row, length in zip(drawn, lengths, strict=True)]
     return responses, spread
-
-
-def _draw(
-    model: PreTrainedModel,
-    vocabulary: Vocabulary | None,
-    hidden: Tensor,
-    uniforms: Tensor,
-    sampling: Sampling,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """A token a row, its log-probability, and the entropy."""
-    temperature = sampling.scoring_temperature
-    if vocabulary is None:
-        logprobs = log_distribution(model, hidden, temperature)
-    elif sampling.top_k or sampling.top_p:
-        logprobs = vocabulary.log_distribution(hidden / temperature)
-    else:
-        return vocabulary.draw(hidden / temperature, uniforms if sampling.temperature else None)
-    probabilities = logprobs.exp()
-    tokens = _invert(logprobs, probabilities, uniforms[:, None], sampling)
-    entropy = -(probabilities * logprobs).sum(dim=1)
-    return tokens.squeeze(1), logprobs.gather(1, tokens).squeeze(1), entropy
-
-
-def _invert(
-    logprobs: Tensor, probabilities: Tensor, uniforms: Tensor, sampling: Sampling
-) -> Tensor:
-    """[batch, 1] tokens, by inverting the cumulative distribution at `uniforms` [batch, 1]."""
-    if sampling.temperature == 0:
-        return logprobs.argmax(dim=1, keepdim=True)
-    if sampling.top_k or sampling.top_p:
-        if sampling.top_k:
-            logprobs = TopKLogitsWarper(sampling.top_k)(None, logprobs)
-        if sampling.top_p:
-            logprobs = TopPLogitsWarper(sampling.top_p)(None, logprobs)
-        probabilities = logprobs.exp()
-    cumulative = probabilities.cumsum(dim=1)
-    tokens = torch.searchsorted(cumulative, uniforms * cumulative[:, -1:])
-    return tokens.clamp(max=cumulative.shape[1] - 1)  # only a NaN lands past the end
 
 
 def _fill_holes(going: list[bool]) -> list[int]:

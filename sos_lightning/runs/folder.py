@@ -12,13 +12,13 @@ from lightning.pytorch.trainer.states import TrainerFn
 
 from sos_lightning.errors import UserError
 from sos_lightning.files.atomic import read_json, write_json, write_text
-from sos_lightning.files.settings import dump_yaml
+from sos_lightning.files.settings import dump_yaml, read_yaml
 from sos_lightning.models.fast import path_of
 from sos_lightning.runs.logs import JsonLinesLogger, measure_logs, rewind_logs
 from sos_lightning.runs.names import CONFIG, PROVENANCE
 from sos_lightning.runs.provenance import provenance
 from sos_lightning.runs.results import RESULTS
-from sos_lightning.runs.settings import Settings
+from sos_lightning.runs.settings import Settings, migrated
 from sos_lightning.training.checkpoints import BEST, LAST
 from sos_lightning.training.module import PolicyModule
 
@@ -39,6 +39,9 @@ class RunFolder:
     @property
     def config(self) -> Path:
         return self.path / CONFIG
+
+    def settings(self) -> Settings:
+        return migrated(read_yaml(self.config))
 
     @property
     def last(self) -> Path:

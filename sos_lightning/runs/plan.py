@@ -10,7 +10,7 @@ from pathlib import Path
 from sos_lightning.errors import UserError, require
 from sos_lightning.files.atomic import read_json
 from sos_lightning.files.lock import require_unused
-from sos_lightning.files.settings import read_yaml, require_same
+from sos_lightning.files.settings import require_same
 from sos_lightning.files.shipped import find_config
 from sos_lightning.models.storage import read_checkpoint
 from sos_lightning.runs import settings as saved
@@ -21,7 +21,8 @@ from sos_lightning.runs.merging import Layer
 from sos_lightning.runs.names import CONFIG, PROVENANCE
 from sos_lightning.runs.settings import DISPLAY, LENGTH, POLICY_PATH, ROOT, Settings
 
-DIALECT = "model.init_args.task.init_args.dialect"
+# What release 0.1.0 did where these are now null.
+FORMER_DEFAULTS = {"model.init_args.task.init_args.dialect": "compact", saved.TOO_LONG: "cut"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Plan:
             f"{self.folder.path} holds the results of `{made_by}`: choose another folder",
         )
         # Parsing it again fills in the settings that were added after it was saved.
-        old = ConfigCLI(self.command, [], [Layer(read_yaml(self.folder.config))]).settings()
+        old = ConfigCLI(self.command, [], [Layer(self.folder.settings())]).settings()
         free = [*DISPLAY, *saved.moved_together(old, self.settings)]
         old = saved.relocated(old, self.folder.path)
         changeable = [*free, *LENGTH] if self.may_extend or self.command != "fit" else free
@@ -116,7 +117,7 @@ def _place(
         longer = folder.last.is_file() and saved.is_longer(settings, _saved_settings(folder))
         there = saved.with_values(settings, {ROOT: str(path)})
         plan = Plan(command, cli, there, folder, checkpoint, command == "fit" and longer)
-        return _keeping_dialect(plan) if _holds_work(folder) else plan
+        return _keeping_defaults(plan) if _holds_work(folder) else plan
 
     # Measuring into a training run's folder gets a folder inside it.
     if root is not None and (command == "fit" or not RunFolder(Path(root)).last.parent.is_dir()):
@@ -132,12 +133,17 @@ def _place(
     return placed(next(parent / x for x in names if not _holds_work(RunFolder(parent / x))))
 
 
-def _keeping_dialect(plan: Plan) -> Plan:
-    """A run that release 0.1.0 began in its default dialect goes on in that one."""
-    stored = saved.get(_saved_settings(plan.folder), DIALECT)
-    if stored != "compact" or saved.only(plan.settings, [DIALECT]) != {DIALECT: None}:
+def _keeping_defaults(plan: Plan) -> Plan:
+    """A run goes on with the defaults that it began with."""
+    stored = _saved_settings(plan.folder)
+    kept = {
+        key: former
+        for key, former in FORMER_DEFAULTS.items()
+        if saved.get(stored, key) == former and saved.only(plan.settings, [key]) == {key: None}
+    }
+    if not kept:
         return plan
-    settings = saved.with_values(plan.settings, {DIALECT: stored})
+    settings = saved.with_values(plan.settings, kept)
     return replace(plan, cli=ConfigCLI(plan.command, [], [Layer(settings)]), settings=settings)
 
 
@@ -149,7 +155,7 @@ def _holds_work(folder: RunFolder) -> bool:
 def _saved_settings(folder: RunFolder) -> Settings:
     """A damaged folder is reported when it is the one asked for, and is in no other run's way."""
     with suppress(UserError, OSError):
-        return read_yaml(folder.config)
+        return folder.settings()
     return {}
 
 
@@ -200,4 +206,4 @@ def _checkpoint_settings(path: Path, command: str) -> Settings | None:
         f"{path} holds weights alone: to start afresh from them, give it as model.policy.path",
     )
     settings = checkpoint.get("run", {}).get("settings")
-    return settings and saved.relocated(settings, path.parent.parent)
+    return settings and saved.relocated(saved.migrated(settings), path.parent.parent)

@@ -39,7 +39,9 @@ class SampleWriter(Callback):
                 sample = {
                     "prompt": tokenizer.decode(episodes.prompts[row], skip_special_tokens=True),
                     "response": episodes.texts[row],
-                    "reward": float(episodes.scores.values[row]),
+                    "reward": None
+                    if (score := episodes.scores.values[row]) is None
+                    else float(score),
                 }
                 self.samples.append((place, sample))
 

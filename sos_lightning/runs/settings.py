@@ -24,6 +24,7 @@ PATHS = (
     "ckpt_path",
 )
 TIME = "trainer.max_time"
+TOO_LONG = "model.init_args.too_long"
 # What a run may change between starts. `max_time` is a budget for each one.
 DISPLAY = (ROOT, "trainer.enable_progress_bar", "trainer.enable_model_summary", TIME)
 LENGTH = ("trainer.max_steps", "trainer.max_epochs")
@@ -67,6 +68,15 @@ def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
         parent, _, name = key.rpartition(".")
         (get(settings, parent) if parent else settings)[name] = value
     return settings
+
+
+def migrated(stored: Settings) -> Settings:
+    """Settings that were saved before there was a `too_long` cut what did not fit."""
+    kind = str(get(stored, "model.class_path")).rpartition(".")[2]
+    has_one = "too_long" in (get(stored, "model.init_args") or ["too_long"])
+    if kind in ("SupervisedModule", "RewardModule", "DPOModule") and not has_one:
+        return with_values(stored, {TOO_LONG: "cut"})
+    return stored
 
 
 def _under(key: str, prefixes: Collection[str]) -> bool:

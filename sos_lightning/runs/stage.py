@@ -166,10 +166,11 @@ def _fit(plan: Plan, trainer: Trainer) -> dict[str, Any]:
     }
     if saves and any(isinstance(one, RoundTimer) and one.paused for one in callbacks):
         results["paused"] = True
-    before = by_step.get(0, {}).get(checkpointer.monitor)
-    if best and before is not None and checkpointer.gain(before) > 1e-6:
+    if checkpointer.best_step == min(by_step, default=0) < trainer.global_step:
         print(
-            f"No trained model reached the starting one's {checkpointer.monitor}.", file=sys.stderr
+            f"No trained model reached the starting one's {checkpointer.monitor}, so the starting "
+            "model is the one exported.",
+            file=sys.stderr,
         )
     return results
 

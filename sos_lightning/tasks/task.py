@@ -10,6 +10,7 @@ from random import Random
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from sos_lightning.errors import UserError
+from sos_lightning.tasks.episode import Episode, Example, Sequel
 
 if TYPE_CHECKING:
     import numpy as np
@@ -31,21 +32,14 @@ class Rows(Protocol):
 class Scores:
     """One score a response, and one value a response for each name in `Task.metrics`."""
 
-    values: Sequence[float]
+    values: Sequence[float | None]
+    """None is unknown: that response is left out of baselines, losses and means."""
     metrics: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
     """A metric is None for a response that it does not apply to."""
     step_rewards: Sequence[Mapping[int, float]] = ()
     """For each response, what RL adds at single steps, by their places in `Task.step_ends`."""
-
-
-@dataclass(frozen=True)
-class Example:
-    """A prompt and a response to learn from, as token ids. The response has its end token."""
-
-    prompt: list[int]
-    response: list[int]
-    learned: list[bool] | None = None
-    """False on the response's tokens that others wrote, such as a user's later turns."""
+    unshaped: Sequence[float | None] = ()
+    """The scores before any penalty, as on length, if they differ. Ties are judged on them."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +66,9 @@ class Task(ABC):
     needs_source: bool = True
     """False if the task makes its own rows. `rows` then gets an empty `source`."""
 
+    max_segments: int = 1000
+    """An episode that would go on past so many is cut off."""
+
     trainer_state: TrainerState = TrainerState()
     """The loop sets it before each round and each validation."""
 
@@ -85,7 +82,13 @@ class Task(ABC):
 
     @abstractmethod
     def score(self, rows: Sequence[Row], responses: Sequence[str], ended: Sequence[bool]) -> Scores:
-        """Score responses. `ended` is False where one was cut off by the length limit."""
+        """Score each episode's own text. `ended` is False where a limit cut one off."""
+
+    def follow(
+        self, episodes: Sequence[Episode], tokenizer: PreTrainedTokenizerBase
+    ) -> Sequence[Sequel]:
+        """What follows each episode's latest segment. By default an episode has only one."""
+        return [Sequel(cut_off=not episode.segments[-1].ended) for episode in episodes]
 
     def score_sampled(
         self,
@@ -130,7 +133,7 @@ class Task(ABC):
         raise UserError(f"{type(self).__name__} has no demonstrations to train on")
 
     def examples(self, rows: Sequence[Row], tokenizer: PreTrainedTokenizerBase) -> list[Example]:
-        """The demonstrations as tokens."""
+        """The demonstrations as tokens. A row may give several, or none."""
         texts = [self.demonstration(row) for row in rows]
         encoded = tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
         return [

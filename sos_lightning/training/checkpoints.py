@@ -1,5 +1,6 @@
 """Save between rounds, the only place from which a run resumes exactly, and stop there too."""
 
+import math
 import os
 import signal
 import threading
@@ -21,6 +22,7 @@ from sos_lightning.training.monitor import Mode, Monitor, is_training_validation
 
 LAST = "checkpoints/last.ckpt"
 BEST = "checkpoints/best.ckpt"
+START = "checkpoints/start.ckpt"  # until the first save, so that a false start holds no work
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -39,7 +41,8 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 class Checkpointer(Monitor, Checkpoint):
     """Keeps `last.ckpt` and `best.ckpt`. On SIGTERM or Ctrl-C it finishes the round and saves.
 
-    So it does on SLURM's warning signal, before Lightning requeues the job.
+    So it does on SLURM's warning signal, before Lightning requeues the job. The model that a run
+    starts from is a candidate for the best, unless `num_sanity_val_steps` is 0.
 
     Args:
         monitor: The validation metric that picks the best checkpoint.
@@ -55,17 +58,22 @@ class Checkpointer(Monitor, Checkpoint):
         self.every_n_rounds = every_n_rounds
         self.best_step: int | None = None
         self.inherits_best = True  # False where the checkpoint's `best.ckpt` is in another folder
-        self.validated = False
+        self.validated = self.start_is_best = False
         self.stop_signal = 0
         self.handlers: dict[int, Any] = {}
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.check(pl_module)
+        self.measures_start = trainer.num_sanity_val_steps > 0
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.measures_start and self.best is None:
+            trainer.num_sanity_val_steps = math.inf  # a whole validation, as the later ones are
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.validated = is_training_validation(trainer)
-        if self.validated and self.improved(trainer, or_tied=True):
-            self.best_step = trainer.global_step
+        if (self.validated or trainer.sanity_checking) and self.improved(trainer, or_tied=True):
+            self.best_step, self.start_is_best = trainer.global_step, trainer.sanity_checking
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # A signal may reach one rank only, and all must stop after the same round.
@@ -75,10 +83,13 @@ class Checkpointer(Monitor, Checkpoint):
         rounds = trainer.current_epoch + 1
         due = self.every_n_rounds is not None and rounds % self.every_n_rounds == 0
         folder = Path(trainer.default_root_dir)
-        # The best goes first: after a kill between the two, the resumed run writes it again.
-        if self.best_step == trainer.global_step:
-            trainer.save_checkpoint(folder / BEST)
         if due or self.validated or stop_signal or trainer.should_stop:
+            # The best goes first: after a kill between the two, the resumed run writes it again.
+            if trainer.is_global_zero and self.start_is_best:
+                (folder / START).replace(folder / BEST)
+            if self.best_step == trainer.global_step:
+                trainer.save_checkpoint(folder / BEST)
+            self._forget_start(trainer)
             trainer.save_checkpoint(folder / LAST)
         self.validated = False
         if stop_signal == _requeue_signal(trainer) and callable(self.handlers.get(stop_signal)):
@@ -87,11 +98,15 @@ class Checkpointer(Monitor, Checkpoint):
             raise Interrupted(stop_signal)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.on_sanity_check_start(trainer, pl_module)
+        if self.start_is_best and not vars(trainer)["fast_dev_run"]:
+            trainer.save_checkpoint(Path(trainer.default_root_dir) / START)
+
+    def on_sanity_check_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Take the signals now: Lightning's own handler, set earlier, would exit 0."""
         if threading.current_thread() is threading.main_thread():
             for number in filter(None, (signal.SIGINT, signal.SIGTERM, _requeue_signal(trainer))):
                 self.handlers.setdefault(number, signal.signal(number, self._ask_to_stop))
-
-    on_sanity_check_start = on_train_start  # Lightning's own handler, set earlier, would exit 0
 
     def _ask_to_stop(self, number: int, frame: FrameType | None) -> None:
         if self.stop_signal and number == signal.SIGINT:
@@ -109,6 +124,12 @@ class Checkpointer(Monitor, Checkpoint):
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
         self._restore_handlers()
+        self._forget_start(trainer)
+
+    def _forget_start(self, trainer: Trainer) -> None:
+        self.start_is_best = False
+        if trainer.is_global_zero:
+            Path(trainer.default_root_dir, START).unlink(missing_ok=True)
 
     def _restore_handlers(self) -> None:
         while self.handlers:

@@ -1,5 +1,6 @@
 """The DataModules for demonstrations and for rollouts."""
 
+import time
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -9,10 +10,13 @@ import torch
 from sos_lightning.errors import require
 from sos_lightning.rollout import Experience
 from sos_lightning.training import ranks
+from sos_lightning.training.agreement import read_again, samples_as_it_trains
+from sos_lightning.training.demonstrations import Demonstrations
+from sos_lightning.training.health import tie_metric, tied_groups
 from sos_lightning.training.reinforcement import RLModule
 from sos_lightning.training.rounds import RoundDataModule
 from sos_lightning.training.seeds import Stream, seed_for
-from sos_lightning.training.supervised import Demonstrations, SupervisedModule
+from sos_lightning.training.supervised import SupervisedModule
 
 
 class DemonstrationDataModule(RoundDataModule):
@@ -54,6 +58,8 @@ class RolloutDataModule(RoundDataModule):
         group_size: Responses to each prompt. A group stays together, in one minibatch.
         dynamic_sampling: A group whose scores all tie teaches nothing. To replace such groups, a
             round may sample `rollouts` responses to new prompts up to this many more times.
+        tie_metric: Judge ties on this metric of the task. By default, on the score before the
+            task's penalties.
     """
 
     module_class = RLModule
@@ -65,6 +71,7 @@ class RolloutDataModule(RoundDataModule):
         passes: int = 1,
         group_size: int = 1,
         dynamic_sampling: int = 0,
+        tie_metric: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -87,9 +94,11 @@ class RolloutDataModule(RoundDataModule):
         self.passes = passes
         self.group_size = group_size
         self.dynamic_sampling = dynamic_sampling
+        self.tie_metric = tie_metric
 
     def check_module(self, module: object) -> None:
         super().check_module(module)
+        tie_metric(cast(RLModule, module).task, self.tie_metric)
         estimator = cast(RLModule, module).advantage
         require(
             self.group_size > 1 or not estimator.uses_groups,
@@ -100,6 +109,7 @@ class RolloutDataModule(RoundDataModule):
         processes = self.attached.world_size
         super().setup(stage)
         self.extra_draws = 0  # by dynamic sampling, in all rounds so far
+        self.sampler_checked = False
         require(
             stage != "fit" or self.batch_size % (self.group_size * processes) == 0,
             f"data.batch_size ({self.batch_size}) must be a multiple of data.group_size "
@@ -111,32 +121,46 @@ class RolloutDataModule(RoundDataModule):
         return self.passes * self.rollouts // self.batch_size
 
     def round(self, index: int) -> Iterator[Experience]:
-        size = self.group_size
+        started = time.perf_counter()
+        with torch.no_grad(), self.attached.precision_plugin.forward_context():
+            minibatches = self._minibatches(index)
+        self.module.train_means.add({"time/collect_seconds": time.perf_counter() - started})
+        return iter(minibatches)
+
+    def _minibatches(self, index: int) -> list[Experience]:
+        module, size = cast(RLModule, self.module), self.group_size
         experience = self._draw_mixed(index) if self.dynamic_sampling else self._draw(index)[0]
-        groups = np.arange(len(experience.prompts)).reshape(-1, size)
+        groups = np.arange(len(experience.episodes)).reshape(-1, size)
         random = np.random.default_rng(
             seed_for(Stream.MINIBATCHES, index, self.attached.global_rank)
         )
-        for _ in range(self.passes):
-            shuffled = groups[random.permutation(len(groups))]
-            for minibatch in shuffled.reshape(self.rollouts // self.batch_size, -1):
-                yield experience.select(minibatch.tolist(), size)
+        shuffles = [groups[random.permutation(len(groups))] for _ in range(self.passes)]
+        minibatches = [
+            experience.select(rows.tolist(), size)
+            for rows in np.concatenate(shuffles).reshape(self.steps_per_round, -1)
+        ]
+        if not samples_as_it_trains(module):
+            return [read_again(module, minibatch) for minibatch in minibatches]
+        if not self.sampler_checked:  # a model may still read otherwise than it writes
+            read_again(module, minibatches[0])
+            self.sampler_checked = True
+        return minibatches
 
     def _draw(self, index: int) -> tuple[Experience, list[bool]]:
         """This rank's share of the next prompts' groups, and whether each one's scores all tie."""
+        module = cast(RLModule, self.module)
         size, prompts = self.group_size, self.rollouts // self.group_size
         places = self.share((index + self.extra_draws) * prompts, prompts)
         rows = [row for row in self.training_rows(places) for _ in range(size)]
         seeds = [
             seed_for(Stream.ROLLOUT, place * size + k) for place in places for k in range(size)
         ]
-        with torch.no_grad(), self.attached.precision_plugin.forward_context():
-            experience = cast(RLModule, self.module).collect(rows, seeds)
-        scores = experience.scores.view(-1, size)
-        tied = (scores == scores[:, :1]).all(dim=1).tolist()
+        with module.gathered("policy"):
+            episodes = module.play(rows, module.sampling, seeds)
+        tied = tied_groups(episodes.scores, size, tie_metric(module.task, self.tie_metric))
         if size > 1:
-            self.module.train_means.add({"rollout/tied_groups": tied})
-        return experience, tied
+            module.train_means.add({"rollout/tied_groups": tied})
+        return module.experience(episodes), tied
 
     def _draw_mixed(self, index: int) -> Experience:
         """This rank's share of the first groups that do not tie. Tied ones fill any gap."""

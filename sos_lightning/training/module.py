@@ -1,17 +1,17 @@
-"""What supervised and RL training share: the policy, rounds, validation and checkpoints."""
+"""The one LightningModule under every method: a policy and its reference, trained in rounds."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import torch
-from lightning import Callback
+from lightning import Callback, LightningModule
 from lightning.pytorch.cli import LRSchedulerCallable, OptimizerCallable
 from lightning.pytorch.trainer.states import TrainerFn
-from lightning.pytorch.utilities import rank_zero_warn
+from torch import Tensor
 
 from sos_lightning.errors import require
 from sos_lightning.files.versions import FORMAT_VERSIONS
@@ -19,6 +19,7 @@ from sos_lightning.models import PolicySpec
 from sos_lightning.models.building import build_policy
 from sos_lightning.models.critic import CriticKind
 from sos_lightning.models.packing import Tokens, micro_batches
+from sos_lightning.models.reference import Reference
 from sos_lightning.models.sharding import is_sharded, whole
 from sos_lightning.models.storage import describe
 from sos_lightning.rollout import Episodes, Sampler, Sampling, play
@@ -29,9 +30,15 @@ from sos_lightning.training import ranks
 from sos_lightning.training.metrics import Means
 from sos_lightning.training.monitor import is_training_validation
 from sos_lightning.training.optimization import Schedule
+from sos_lightning.training.rates import Rates
+from sos_lightning.training.references import References
 from sos_lightning.training.seeds import Stream, seed_for, seed_torch
-from sos_lightning.training.stepping import SteppingModule
-from sos_lightning.training.timer import end_with_validation
+from sos_lightning.training.timer import RoundTimer, end_with_validation
+from sos_lightning.training.trainer_settings import HeldFlags
+from sos_lightning.training.updates import Updater, total
+
+KL_ROWS = 128  # validation rows on which the exact KL to the initial model is measured
+RARE = ("/unscored", "/later_segments", "/left_out")  # logged only where they are not 0
 
 
 @dataclass
@@ -43,7 +50,7 @@ class Questions:
     count: int = 0  # of the rows in all batches
 
 
-class PolicyModule(SteppingModule):
+class PolicyModule(LightningModule):
     """The constructor only keeps settings. `configure_model` loads the weights.
 
     Args:
@@ -62,6 +69,7 @@ class PolicyModule(SteppingModule):
     """
 
     critic_kind: CriticKind | None = None
+    needs_reference = False
 
     def __init__(
         self,
@@ -77,64 +85,31 @@ class PolicyModule(SteppingModule):
         sampler: Sampler | None = None,
     ) -> None:
         super().__init__()
-        require(max_grad_norm is None or max_grad_norm > 0, "max_grad_norm must be above 0")
         require(micro_batch_tokens > 0, "micro_batch_tokens must be above 0")
+        self.automatic_optimization = False  # a batch is made of several backward passes
         self.task = task
         self.spec = policy
-        self.make_optimizer = optimizer
-        self.make_scheduler = lr_scheduler
-        self.lr_scheduler_interval = lr_scheduler_interval
-        self.schedule = schedule
-        self.max_grad_norm = max_grad_norm
         self.micro_batch_tokens = micro_batch_tokens
         self.validation_sampling = validation_sampling
         self.sampler = sampler
+        self.rates = Rates(self, optimizer, schedule, lr_scheduler, lr_scheduler_interval)
+        self.updater = Updater(self, max_grad_norm)
+        self.references = References(self)
+        self.held = HeldFlags()
 
-    def validation_metrics(self) -> list[str]:
-        """The names that a callback can monitor."""
-        return [f"val/{name}" for name in ("reward", *self.task.metrics, "length", "truncated")]
+    # What a method uses in its training step
 
-    def provide_for(self, callbacks: Sequence[Callback]) -> None:
-        """Switch on the optional metrics that these monitor."""
+    def learn(self, loss_sums: Iterable[Tensor], count: Tensor, tokens: Tensor) -> None:
+        """Learn from a batch of `tokens`, whose loss is the sum of `loss_sums` over `count`.
 
-    def configure_callbacks(self) -> list[Callback]:
-        self.provide_for(vars(self.trainer)["callbacks"])
-        return super().configure_callbacks()
-
-    def configure_model(self) -> None:
-        if hasattr(self, "policy"):
-            return
-        seed_torch(Stream.WEIGHTS)
-        self.policy = build_policy(
-            self.spec, self.critic_kind, self.task.tokenizer, self.task.token_features
-        )
-        add_end_tokens(self.policy, self.task)
-        self.task.check()
-        self.after_building()
-
-    def after_building(self) -> None:
-        """Add what depends on `self.policy`."""
-
-    def check_rows(self, split: Split, rows: Rows) -> None:
-        """Refuse or warn of rows that this kind of training cannot use."""
-
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        return self.policy.trainable_groups()
-
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        vars(self).pop("description", None)  # it holds for one run only
-        self.sampler_step: int | None = None  # the step whose weights the sampler has
-        self.within_round = False
-
-    @property
-    def _ddp_params_and_buffers_to_ignore(self) -> list[str]:
-        """DDP reads this. Ranks build the same constants, and some sit on other devices."""
-        constants = [name for name, weight in self.named_parameters() if not weight.requires_grad]
-        return constants + list(dict(self.named_buffers()))
-
-    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
-        return batch  # token lists go to the device when they are packed
+        Yield the sums a micro-batch at a time: each is done with before the next is made.
+        """
+        all_count, all_tokens = self.total(torch.stack([count, tokens])).tolist()
+        self.round_tokens += all_tokens
+        factor = self.rates.factor
+        if measured := self.updater(loss_sums, all_count):
+            self.rates.after_update(self.total_steps)
+            self.train_means.add(measured | {"train/lr_factor": factor})
 
     def micro_batches(
         self, prompts: Sequence[Tokens], responses: Sequence[Tokens]
@@ -148,6 +123,19 @@ class PolicyModule(SteppingModule):
                 del largest[len(largest) // 2 :]
         return groups
 
+    def total(self, values: Tensor) -> Tensor:
+        return total(self, values)
+
+    def play(self, rows: Sequence[Row], sampling: Sampling, seeds: Sequence[Seed]) -> Episodes:
+        sampler = self.updated_sampler()
+        return play(self.policy, self.task, rows, sampling, seeds, sampler, self.global_step)
+
+    def updated_sampler(self) -> Sampler | None:
+        if self.sampler is not None and self.sampler_step != self.global_step:
+            self.sampler.update(self.policy)
+            self.sampler_step = self.global_step
+        return self.sampler
+
     @contextmanager
     def gathered(self, *names: str) -> Iterator[None]:
         """For a while, these sharded submodules are whole. All ranks have to enter together."""
@@ -158,66 +146,158 @@ class PolicyModule(SteppingModule):
                     stack.callback(setattr, self, name, module)
             yield
 
-    def validated_models(self) -> list[str]:
-        """The submodules that validation runs."""
-        return [name for name, _ in self.named_children()]
+    # What a method can add
 
-    # Sampling
+    def after_building(self) -> None:
+        """Add what depends on `self.policy`."""
 
-    def play(self, rows: Sequence[Row], sampling: Sampling, seeds: Sequence[Seed]) -> Episodes:
-        return play(self.policy, self.task, rows, sampling, seeds, self.updated_sampler())
+    def usable_rows(self, split: Split, rows: Rows) -> Sequence[int]:
+        """The indices of those to learn from. Rows that will not do are refused here."""
+        return range(len(rows))
 
-    def updated_sampler(self) -> Sampler | None:
-        if self.sampler is not None and self.sampler_step != self.global_step:
-            self.sampler.update(self.policy)
-            self.sampler_step = self.global_step
-        return self.sampler
-
-    def _tell_task_the_progress(self) -> None:
-        steps = self.total_steps if self.trainer.state.fn == TrainerFn.FITTING else 0
-        self.task.trainer_state = TrainerState(self.global_step, steps, self.current_epoch)
-
-    # Rounds
-
-    def on_train_epoch_start(self) -> None:
-        super().on_train_epoch_start()
-        self._tell_task_the_progress()
-        self.within_round = True
-        self.round_started = time.perf_counter()
-
-    def on_train_batch_end(self, *args: Any) -> None:
-        self.round_seconds = time.perf_counter() - self.round_started
-        if self.global_step >= self.total_steps > 0:
-            end_with_validation(self.trainer)
-
-    def on_train_epoch_end(self) -> None:
-        self.within_round = False
-        self.report(
-            self.finish_round(self.train_means.take())
-            | {
-                "round": self.current_epoch + 1,
-                "time/round_seconds": self.round_seconds,
-                "time/tokens_per_second": self.round_tokens / self.round_seconds,
-            }
-        )
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """The weights that train, in groups that each have a `role`."""
+        return self.policy.trainable_groups()
 
     def finish_round(self, means: dict[str, float]) -> dict[str, float]:
         """Act on a round's means, and return the metrics to log."""
         return means
 
+    def validation_metrics(self) -> list[str]:
+        """The names that a callback can monitor."""
+        kl = ["kl_to_initial"] if self.needs_reference and self.references.has_history else []
+        names = ("reward", *self.task.metrics, "length", "truncated", *kl)
+        return [f"val/{name}" for name in names]
+
+    def measure(self, batch: Questions, episodes: Episodes) -> dict[str, Any]:
+        """Values for the further names in `validation_metrics`."""
+        stride = -(-batch.count // KL_ROWS) or 1
+        spread = zip(episodes.each, batch.places, strict=True)
+        return self.references.kl_to_initial([one for one, at in spread if at % stride == 0])
+
+    def provide_for(self, callbacks: Sequence[Callback]) -> None:
+        """Switch on the optional metrics that these monitor."""
+
+    # Setting up
+
+    def configure_callbacks(self) -> list[Callback]:
+        self.provide_for(vars(self.trainer)["callbacks"])
+        self.held.hold_update_flags(self.trainer)
+        return RoundTimer.replacing(self.trainer)
+
+    def setup(self, stage: str) -> None:
+        self.held.release()
+        require(
+            stage != "fit" or self.spec.dtype == "float32" or self.spec.lora is not None,
+            "bfloat16 weights round small updates away: set policy.lora, or set policy.dtype to "
+            "float32 and trainer.precision to bf16-mixed",
+        )
+        for name in ("total_steps", "description"):  # they hold for one run only
+            vars(self).pop(name, None)
+        self.updater.reset()
+        self.references.has_history = stage == "fit"
+        self.sampler_step: int | None = None  # the update whose weights the sampler has
+        self.train_means: Means = Means()
+        self.round_started: float | None = None
+        self.within_round = False
+
+    def configure_model(self) -> None:
+        if not hasattr(self, "policy"):
+            seed_torch(Stream.WEIGHTS)
+            self.policy = build_policy(
+                self.spec, self.critic_kind, self.task.tokenizer, self.task.token_features
+            )
+            self.reference: Reference | None = None
+            self.initial: Reference | None = None
+            add_end_tokens(self.policy, self.task)
+            self.task.check()
+            self.after_building()
+        if self.needs_reference:
+            self.references.provide()
+
+    def configure_optimizers(self) -> Any:
+        return self.rates.configure(self.parameter_groups())
+
+    def configure_gradient_clipping(self, *args: Any, **kwargs: Any) -> None:
+        self.updater.clip(*args, **kwargs)
+
+    @cached_property
+    def total_steps(self) -> int:
+        """0 if only `max_time` ends the run."""
+        steps = self.trainer.estimated_stepping_batches
+        return 0 if steps == float("inf") else int(steps)
+
+    @property
+    def _ddp_params_and_buffers_to_ignore(self) -> list[str]:
+        """DDP reads this. Ranks build the same constants, and some sit on other devices."""
+        constants = [name for name, weight in self.named_parameters() if not weight.requires_grad]
+        return constants + list(dict(self.named_buffers()))
+
+    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
+        return batch  # token lists go to the device when they are packed
+
+    # Rounds
+
+    def on_fit_start(self) -> None:
+        if self.total_steps and self.trainer.ckpt_path:
+            self.held.hold_max_steps(self.trainer)
+
+    def on_train_start(self) -> None:
+        self.held.release()
+        self.rates.follow_schedule(self.total_steps)
+        # DDP regroups its buckets after its first reduction, which changes the order of additions.
+        # With that done now, a resumed run adds as an unbroken one does.
+        self.updater.reduce_gradients()
+        self.zero_grad()
+
+    def on_fit_end(self) -> None:
+        self.held.release()
+
+    def on_train_epoch_start(self) -> None:
+        self.rates.follow_schedule(self.total_steps)
+        self._tell_task_the_progress()
+        self.within_round = True
+        self.round_started, self.round_tokens = time.perf_counter(), 0
+
+    def on_train_batch_end(self, *args: Any) -> None:
+        self.round_ended = time.perf_counter()
+        if self.global_step >= self.total_steps > 0:
+            end_with_validation(self.trainer)
+
+    def on_train_epoch_end(self) -> None:
+        self.within_round = False
+        if self.round_started is None:  # it was resumed from the round's validation
+            return
+        seconds = self.round_ended - self.round_started
+        self.report(
+            self.finish_round(self.train_means.take())
+            | {
+                "round": self.current_epoch + 1,
+                "time/round_seconds": seconds,
+                "time/tokens_per_second": self.round_tokens / seconds,
+            }
+        )
+
     def report(self, metrics: Mapping[str, float]) -> None:
         """Log now. `self.log` would write after the checkpoint, where a kill could lose it."""
-        self.log_dict(dict(metrics), logger=False)
+        shown = {name: value for name, value in metrics.items() if value or not name.endswith(RARE)}
+        self.log_dict(shown, logger=False)
         for logger in self.loggers:
-            logger.log_metrics(dict(metrics), self.global_step)
+            logger.log_metrics(shown, self.global_step)
 
-    # Evaluation
+    def _tell_task_the_progress(self) -> None:
+        steps = self.total_steps if self.trainer.state.fn == TrainerFn.FITTING else 0
+        self.task.trainer_state = TrainerState(self.global_step, steps, self.current_epoch)
+
+    # Validation
 
     def on_validation_epoch_start(self) -> None:
         self._tell_task_the_progress()
         self.evaluation_means = Means()
+        unused = "reference" if self.initial else None
+        models = [name for name, _ in self.named_children() if name != unused]
         self.evaluation = ExitStack()
-        self.evaluation.enter_context(self.gathered(*self.validated_models()))
+        self.evaluation.enter_context(self.gathered(*models))
 
     def validation_step(self, batch: Questions, batch_idx: int) -> dict[str, Episodes]:
         if not batch.rows:
@@ -227,17 +307,13 @@ class PolicyModule(SteppingModule):
         self.evaluation_means.add(episodes.measures() | self.measure(batch, episodes))
         return {"episodes": episodes}
 
-    def measure(self, batch: Questions, episodes: Episodes) -> dict[str, Any]:
-        """Values for the further names in `validation_metrics`."""
-        return {}
-
     def on_validation_epoch_end(self) -> None:
         self.within_round = False
         self.evaluation.close()
         means = self.evaluation_means.take("test/" if self.trainer.testing else "val/")
         self.report(means)
         if is_training_validation(self.trainer):
-            self.follow_plateau(means)
+            self.rates.after_validation(means)
 
     on_test_epoch_start = on_validation_epoch_start
     test_step = validation_step
@@ -261,18 +337,11 @@ class PolicyModule(SteppingModule):
         checkpoint["within_round"] = self.within_round
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Go on at the start of the next round.
-
-        Given its own loop state, Lightning would first replay the end of the last round, with
-        its validation and its hooks.
-        """
-        loops = checkpoint.pop("loops", None)
-        if self.trainer.state.fn == TrainerFn.FITTING and checkpoint.get("within_round"):
-            rank_zero_warn("This checkpoint was saved within a round, whose rest is skipped.")
+        require(
+            self.trainer.state.fn != TrainerFn.FITTING or not checkpoint.get("within_round"),
+            f"this checkpoint was saved within round {checkpoint['rounds']}, and lacks the rest of "
+            "it: resume from one that was saved between rounds, such as last.ckpt, or start a new "
+            "run from its weights with model.policy.path",
+        )
         self.trainer.num_sanity_val_steps = 0
-        loop = self.trainer.fit_loop
-        loop.epoch_progress.increment_by(checkpoint["rounds"])
-        steps = loop.epoch_loop.manual_optimization.optim_step_progress
-        steps.increment_by(checkpoint["global_step"])
-        if loops:  # the count of steps against which other callbacks log
-            loop.epoch_loop.on_load_checkpoint(loops["fit_loop"]["epoch_loop.state_dict"])
+        self.references.make_room(checkpoint["state_dict"])

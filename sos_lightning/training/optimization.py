@@ -12,7 +12,7 @@ from torch.distributed.tensor import DTensor
 from torch.optim.optimizer import ParamsT
 
 from sos_lightning.errors import require
-from sos_lightning.models.fast.compiler import has_bfloat16
+from sos_lightning.models.fast import has_bfloat16
 from sos_lightning.models.sharding import full, sharded_like
 
 

@@ -14,26 +14,38 @@ from torch.nn.functional import logsigmoid
 
 from sos_lightning.errors import require
 from sos_lightning.models import reward_model
-from sos_lightning.models.packing import in_micro_batches
-from sos_lightning.models.reference import Reference
 from sos_lightning.models.storage import read_checkpoint
 from sos_lightning.rollout import Episodes
-from sos_lightning.tasks import Row, Rows, Split
+from sos_lightning.tasks import Example, Row, Rows, Split
 from sos_lightning.training.data import DemonstrationDataModule
+from sos_lightning.training.demonstrations import (
+    NOTHING,
+    Demonstrations,
+    TooLong,
+    fitted,
+    longer_than,
+    usable,
+)
 from sos_lightning.training.module import PolicyModule, Questions
-from sos_lightning.training.supervised import Demonstrations, warn_of_cuts
 
 _MEASURES = ("loss", "accuracy", "margin")
 
 
 class PreferenceModule(PolicyModule, ABC):
-    """A batch holds each pair's chosen side, followed by its rejected side."""
+    """A batch holds each pair's chosen side, followed by its rejected side.
 
-    loses: str  # what a side that is too long for the context loses
+    Args:
+        too_long: By default a pair with a side that does not fit the context is left out. With
+            `cut`, DPO's sides lose their ends, and a reward model's their starts.
+    """
+
+    def __init__(self, too_long: TooLong = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.too_long = too_long
 
     @abstractmethod
-    def demonstrations(self, rows: Sequence[Row]) -> Demonstrations:
-        """Two for each row."""
+    def sides(self, row: Row) -> list[Example | None]:
+        """The chosen and the rejected one, or None for one that does not fit."""
 
     @abstractmethod
     def rewards(self, batch: Demonstrations, sides: list[int]) -> Tensor:
@@ -43,19 +55,22 @@ class PreferenceModule(PolicyModule, ABC):
         return -logsigmoid(chosen - rejected)
 
     def training_step(self, batch: Demonstrations) -> None:
-        tokens = batch.mask(range(len(batch.prompts)), self.device)
-        with self.one_step(tokens, torch.tensor(len(tokens) // 2, device=self.device)) as backward:
+        def loss_sums() -> Iterator[Tensor]:
             for measures in self.compared(batch):
-                backward(measures.pop("loss").sum())
+                yield measures.pop("loss").sum()
                 self.train_means.add({f"train/{name}": value for name, value in measures.items()})
-        self.train_means.add({"train/cut": batch.cut})
+
+        tokens = batch.mask(range(len(batch.prompts)), self.device).sum()
+        self.learn(loss_sums(), tokens.new_tensor(batch.left_out.count(False)), tokens)
+        self.train_means.add({"train/left_out": batch.left_out})
 
     def compared(self, batch: Demonstrations) -> Iterator[dict[str, Tensor]]:
         """Each pair's measures, a micro-batch at a time. A pair's sides stay together."""
         whole = [[*p, *r] for p, r in zip(batch.prompts, batch.responses, strict=True)]
         for pairs in self.micro_batches(whole[::2], whole[1::2]):
             sides = [2 * pair + side for pair in pairs for side in (0, 1)]
-            chosen, rejected = self.rewards(batch, sides).view(-1, 2).unbind(dim=1)
+            kept = [place for place, pair in enumerate(pairs) if not batch.left_out[pair]]
+            chosen, rejected = self.rewards(batch, sides).view(-1, 2)[kept].unbind(dim=1)
             margin = (chosen - rejected).detach()
             yield {
                 "loss": self.losses(chosen, rejected),
@@ -67,9 +82,20 @@ class PreferenceModule(PolicyModule, ABC):
         parts = list(self.compared(self.demonstrations(rows)))
         return {name: torch.cat([part[name] for part in parts]) for name in _MEASURES}
 
-    def check_rows(self, split: Split, rows: Rows) -> None:
-        cut = [any(self.demonstrations([rows[index]]).cut) for index in range(len(rows))]
-        warn_of_cuts(cut, f"{split} pairs", self.policy.context, self.loses)
+    def demonstrations(self, rows: Sequence[Row]) -> Demonstrations:
+        """Two for each row."""
+        pairs = [self.sides(row) for row in rows]
+        left_out = [self._fault(pair) is not None for pair in pairs]
+        kept = [[NOTHING] * 2 if out else pair for pair, out in zip(pairs, left_out, strict=True)]
+        return Demonstrations.of([side for pair in kept for side in pair if side], left_out)
+
+    def usable_rows(self, split: Split, rows: Rows) -> Sequence[int]:
+        return usable(rows, split, "pairs", lambda row: self._fault(self.sides(row)))
+
+    def _fault(self, sides: Sequence[Example | None]) -> str | None:
+        if None in sides:
+            return longer_than(self.policy.context)
+        return "have sides that the model reads as equal" if sides[0] == sides[1] else None
 
 
 class RewardModule(PreferenceModule):
@@ -80,13 +106,11 @@ class RewardModule(PreferenceModule):
         centering: The weight of (r(chosen) + r(rejected))². Pairs leave the scores' level free.
     """
 
-    loses = "starts"
-
     def __init__(self, head_lr_factor: float = 1.0, centering: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         require(head_lr_factor > 0, "head_lr_factor must be above 0")
         require(centering >= 0, "centering must be 0 or more")
-        self.lr_factors = {"value_head": head_lr_factor}
+        self.rates.factors = {"value_head": head_lr_factor}
         self.centering = centering
 
     def rewards(self, batch: Demonstrations, sides: list[int]) -> Tensor:
@@ -97,13 +121,15 @@ class RewardModule(PreferenceModule):
     def losses(self, chosen: Tensor, rejected: Tensor) -> Tensor:
         return super().losses(chosen, rejected) + self.centering * (chosen + rejected).square()
 
-    def demonstrations(self, rows: Sequence[Row]) -> Demonstrations:
-        """Prompt and response are one text. As in `ClassifierReward`, a long one is cut left."""
+    def sides(self, row: Row) -> list[Example | None]:
+        """Prompt and response are one text. As in `ClassifierReward`, a cut takes its start."""
         tokenizer, context = self.policy.tokenizer, self.policy.context
-        sides = [side for row in rows for side in self.task.pair_as_scored(row, tokenizer)]
-        texts = [reward_model.without_padding(side[-context:], tokenizer) for side in sides]
-        cut = [len(side) > context for side in sides]
-        return Demonstrations(texts, reward_model.unwritten(texts), cut=cut)
+        return [
+            Example(reward_model.without_padding(text[-context:], tokenizer), NOTHING.response)
+            if len(text) <= context or self.too_long == "cut"
+            else None
+            for text in self.task.pair_as_scored(row, tokenizer)
+        ]
 
     def after_building(self) -> None:
         model = self.policy.model
@@ -127,10 +153,10 @@ class RewardModule(PreferenceModule):
         head = {"params": [self.score_head.weight], "role": "value_head"}
         return [*super().parameter_groups(), head]
 
-    def check_rows(self, split: Split, rows: Rows) -> None:
-        super().check_rows(split, rows)
+    def usable_rows(self, split: Split, rows: Rows) -> Sequence[int]:
         if settings := getattr(self.task, "chat_settings", None):
             self.policy.card["chat_settings"] = settings(rows[0], self.policy.tokenizer)
+        return super().usable_rows(split, rows)
 
     def validation_metrics(self) -> list[str]:
         return [f"val/{name}" for name in _MEASURES]
@@ -151,7 +177,7 @@ class DPOModule(PreferenceModule):
         beta: The weight of the KL term that DPO stands for. A higher one stays nearer the start.
     """
 
-    loses = "ends"
+    needs_reference = True
 
     def __init__(self, beta: float = 0.1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -161,31 +187,23 @@ class DPOModule(PreferenceModule):
     def rewards(self, batch: Demonstrations, sides: list[int]) -> Tensor:
         prompts = [batch.prompts[side] for side in sides]
         responses = [batch.responses[side] for side in sides]
-        with torch.no_grad():
-            reference = self.reference.read(prompts, responses).logprobs()
+        assert self.reference is not None
+        reference = self.reference.read(prompts, responses).logprobs()
         log_ratios = self.policy.read(prompts, responses).logprobs() - reference
         return self.beta * (log_ratios * batch.mask(sides, self.device)).sum(dim=1)
 
-    def demonstrations(self, rows: Sequence[Row]) -> Demonstrations:
-        sides = [side for row in rows for side in self.task.pair(row, self.policy.tokenizer)]
-        return Demonstrations.within(self.policy.context, sides)
+    def sides(self, row: Row) -> list[Example | None]:
+        pair = self.task.pair(row, self.policy.tokenizer)
+        return [fitted(side, self.policy.context, self.too_long) for side in pair]
 
     def after_building(self) -> None:
         self.policy.disable_dropout()
-        self.reference = Reference(self.policy.model)
 
     def validation_metrics(self) -> list[str]:
-        own = (*_MEASURES, "kl_to_initial")
-        return [*super().validation_metrics(), *(f"val/{name}" for name in own)]
+        return [*super().validation_metrics(), *(f"val/{name}" for name in _MEASURES)]
 
     def measure(self, batch: Questions, episodes: Episodes) -> dict[str, Any]:
-        kl = in_micro_batches(
-            lambda *part: self.policy.read(*part).kl(self.reference.read(*part)),
-            episodes.prompts,
-            episodes.samples.responses,
-            self.micro_batch_tokens,
-        )
-        return self.measure_pairs(batch.rows) | {"kl_to_initial": kl.sum(dim=1)}
+        return super().measure(batch, episodes) | self.measure_pairs(batch.rows)
 
 
 class PreferenceDataModule(DemonstrationDataModule):

@@ -1,13 +1,11 @@
-"""Improve a policy from its own scored samples, with APA, PPO or another loss."""
+"""Improve a policy from its own scored episodes, with APA, PPO or another loss."""
 
-import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 import torch
-from lightning.pytorch.utilities import rank_zero_warn
+from lightning import Callback
 from torch import Tensor
 
 from sos_lightning.algorithms import (
@@ -17,6 +15,7 @@ from sos_lightning.algorithms import (
     AdvantageInputs,
     Aggregation,
     KLPenalty,
+    Loss,
     LossInputs,
     PolicyLoss,
     ScoreScaling,
@@ -29,17 +28,13 @@ from sos_lightning.algorithms.rewards import token_rewards
 from sos_lightning.algorithms.statistics import explained_variance, moments, standardize
 from sos_lightning.errors import require
 from sos_lightning.models.critic import CriticKind
-from sos_lightning.models.packing import length_mask
-from sos_lightning.models.policy import Reading
 from sos_lightning.rollout import Episodes, Experience, Sampling
 from sos_lightning.rollout.episodes import spell
-from sos_lightning.rollout.sampler import Seed
-from sos_lightning.tasks import Row, Task
-from sos_lightning.training.referenced import KL_ROWS as KL_ROWS
-from sos_lightning.training.referenced import ReferencedModule
-
-CHOICE_ROWS = 64  # rollouts of each rank in which the task finds its choice points
-SAMPLER_TOLERANCE = 0.05  # nats a token; bfloat16 products differ by about 0.01
+from sos_lightning.rollout.experience import Prediction
+from sos_lightning.rollout.reading import end_to_end
+from sos_lightning.training.health import entropies
+from sos_lightning.training.module import PolicyModule
+from sos_lightning.training.references import KL_METRICS
 
 
 @dataclass
@@ -51,7 +46,7 @@ class Carried:
     score_moments: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])
 
 
-class RLModule(ReferencedModule):
+class RLModule(PolicyModule):
     """Holds the policy with its value function, and a frozen reference.
 
     Args:
@@ -101,7 +96,7 @@ class RLModule(ReferencedModule):
             advantage_divisor == 1 or not whiten,
             "whitening would undo model.advantage_divisor: set model.whiten to false",
         )
-        self.lr_factors = {"value_head": value_head_lr_factor}
+        self.rates.factors = {"value_head": value_head_lr_factor}
         self.loss = loss or APA()
         self.advantage = advantage or GAE()
         require(
@@ -118,157 +113,123 @@ class RLModule(ReferencedModule):
         self.kl = kl
         self.scaling = scaling
         self.sampling = sampling
-        self.reference_device = reference_device
+        self.references.device, self.references.temperature = reference_device, sampling.temperature
         self.needs_reference = keep_reference or self.loss.uses_reference or kl.coefficient > 0
         self.carried = Carried(kl.coefficient)
 
     def training_step(self, batch: Experience) -> None:
-        mask, temperature = batch.mask, self.sampling.temperature
         kl_in_reward = self.kl_coef if self.kl.placement == "reward" else 0.0
-        rewards = token_rewards(
-            batch.scores, batch.old_logprobs, batch.reference_logprobs, mask, kl_in_reward
+        rewards = batch.step_rewards + token_rewards(
+            batch.scores, batch.old_logprobs, batch.reference_logprobs, batch.mask, kl_in_reward
         )
-        if batch.step_rewards is not None:
-            rewards = rewards + batch.step_rewards
         advantages, returns = self.advantage(
-            AdvantageInputs(rewards, batch.old_values, mask, batch.group_size, batch.scores)
+            AdvantageInputs(rewards, batch.old_values, batch.mask, batch.group_size, batch.scores)
         )
-        # The minibatch was drawn at random. Whitening the length-sorted micro-batches below
-        # would centre the signal away, since the short responses are the solved ones.
-        if self.whiten:
-            advantages = standardize(advantages, self.total(moments(advantages[mask])))
-        advantages = advantages / self.advantage_divisor
+        if self.whiten:  # over the random minibatch: among equal lengths, the signal would be lost
+            advantages = standardize(advantages, self.total(moments(advantages[batch.counted])))
+        batch = replace(batch, advantages=advantages / self.advantage_divisor, returns=returns)
 
-        with self.one_step(mask, self.aggregation.count(mask)) as backward:
-            for rows in self.micro_batches(batch.prompts, batch.responses):
-                part = batch.select(rows)
-                cut = (rows, slice(part.mask.shape[1]))
-                reading = self.policy.read(part.prompts, part.responses)
-                inputs = LossInputs(
-                    logprobs=part.actions.total(reading.logprobs(temperature)),
-                    old_logprobs=part.old_logprobs,
-                    reference_logprobs=part.reference_logprobs,
-                    advantages=advantages[cut],
-                    mask=part.mask,
-                    entropy=partial(_entropy, part.actions, reading, temperature),
-                )
-                policy_loss = self.loss(inputs)
-                loss = policy_loss.per_token
-                if self.kl.placement == "loss":
-                    kl = k3(inputs.logprobs, part.reference_logprobs)
-                    loss = loss + self.kl_coef * kl
-                    self._record(part.mask, kl_loss=kl)
-                if self.policy.critic:
-                    values = part.actions.first(self.policy.values(reading))
-                    value_loss = self.value_loss(values, part.old_values, returns[cut])
-                    loss = loss + self.value_loss.weight * value_loss
-                    self._record(part.mask, value_loss=value_loss)
-                backward(self.aggregation.total(loss, part.mask))
-                change = inputs.logprobs.detach() - part.old_logprobs
-                self._record(
-                    part.mask,
-                    policy_loss=policy_loss.per_token,
-                    ratio_error=change.expm1().abs(),
-                    **policy_loss.metrics,
-                )
-                if self.first_changes is not None:
-                    self.first_changes.append(change[part.mask].abs().sum())
-        if self.policy.critic:
-            self._record_fit(batch.old_values[mask], returns[mask])
-        if self.first_changes is not None:
-            self._check_sampler(torch.stack(self.first_changes).sum(), batch)
-
-    # Rounds
-
-    def on_fit_start(self) -> None:
-        self.first_changes: list[Tensor] | None = []  # abs(lp - lp_old), before any update
-        if self.sampling.top_k or self.sampling.top_p:
-            rank_zero_warn(
-                "Rollouts are cut by top_k or top_p, while log-probabilities are the whole "
-                "distribution's. The ratio starts at 1, but the gradient is biased."
+        def loss_of(part: Experience, now: Prediction) -> Loss:
+            inputs = LossInputs(
+                logprobs=now.logprobs,
+                old_logprobs=part.old_logprobs,
+                reference_logprobs=part.reference_logprobs,
+                advantages=part.advantages,
+                mask=part.mask,
+                entropy=now.entropy,
             )
+            loss = self.loss(inputs).named("policy_loss")
+            if self.kl.placement == "loss":
+                loss = loss.plus(self.kl_coef, kl_loss=k3(now.logprobs, part.reference_logprobs))
+            if self.policy.critic:
+                value_loss = self.value_loss(now.values(), part.old_values, part.returns)
+                loss = loss.plus(self.value_loss.weight, value_loss=value_loss)
+            return loss
 
-    def on_train_epoch_start(self) -> None:
-        super().on_train_epoch_start()
-        self.kl_coef = self.carried.kl_coef  # `collect` adapts the next round's
+        self.minimize(loss_of, batch)
 
-    def collect(self, rows: Sequence[Row], seeds: Sequence[Seed]) -> Experience:
-        """Sample and score this rank's share of a round."""
-        started = time.perf_counter()
-        with self.gathered("policy"):
-            episodes = self.play(rows, self.sampling, seeds)
-        by_step = self.credit == "step"
-        step_ends = self._step_ends(episodes) if by_step or episodes.scores.step_rewards else []
+    def minimize(
+        self, loss_of: Callable[[Experience, Prediction], Loss], batch: Experience
+    ) -> None:
+        """Run the policy a micro-batch at a time, aggregate the loss, update, and log."""
+
+        def loss_sums() -> Iterator[Tensor]:
+            for rows in self.micro_batches(*end_to_end(batch.episodes)):
+                part = batch.select(rows)
+                now = part.predicted_by(self.policy, self.sampling.temperature)
+                loss, known, counted = loss_of(part, now), part.scores.isfinite(), part.counted
+                yield self.aggregation.total(loss.per_token[known], part.mask[known])
+                ratio_error = (now.logprobs.detach() - part.old_logprobs).expm1().abs()
+                metrics = {"ratio_error": ratio_error, **loss.metrics}
+                self.train_means.add({f"train/{k}": v[counted] for k, v in metrics.items()})
+
+        count = self.aggregation.count(batch.mask[batch.scores.isfinite()])
+        self.learn(loss_sums(), count, batch.mask.sum())
+        if self.policy.critic:
+            values, returns = batch.old_values[batch.counted], batch.returns[batch.counted]
+            pooled = self.total(torch.stack([moments(returns - values), moments(returns)]))
+            self.train_means.add({"train/explained_variance": explained_variance(*pooled)})
+
+    # A round's experience
+
+    def experience(self, episodes: Episodes) -> Experience:
+        """This rank's share of a round, with the reference's view of it and scaled scores."""
+        by_step, responses = self.credit == "step", episodes.samples.responses
+        step_ends: list[Sequence[int]] = []
+        if by_step or episodes.scores.step_rewards:
+            spelled = zip(episodes.texts, spell(self.policy.tokenizer, responses), strict=True)
+            step_ends = [self.task.step_ends(text, tokens) for text, tokens in spelled]
         with self.gathered("reference"):
             experience = Experience.collect(
                 episodes,
-                Actions.between(step_ends, episodes.samples.responses) if by_step else Actions(),
+                Actions.between(step_ends, responses) if by_step else Actions(),
                 self.reference,
                 self.sampling.temperature,
                 self.micro_batch_tokens,
                 step_ends,
             )
-        new = self.total(moments(experience.scores))
+        new = self.total(moments(experience.scores[experience.scores.isfinite()]))
         seen = new + new.new_tensor(self.carried.score_moments)
         self.carried.score_moments = seen.tolist()
         experience.scores = self.scaling(experience.scores, seen)
 
-        measures: dict[str, Any] = episodes.measures() | self._entropies(episodes)
+        measures: dict[str, Any] = episodes.measures() | entropies(self.policy, self.task, episodes)
         if self.reference is not None:
             measures["kl"] = (experience.old_logprobs - experience.reference_logprobs).sum(dim=1)
             count, total, _ = self.total(moments(measures["kl"])).tolist()
             self.carried.kl_coef = self.kl.adapt(self.carried.kl_coef, total / count, int(count))
         self.train_means.add({f"rollout/{name}": value for name, value in measures.items()})
-        self.train_means.add({"time/collect_seconds": time.perf_counter() - started})
         return experience
 
-    def _step_ends(self, episodes: Episodes) -> list[Sequence[int]]:
-        spelled = spell(self.policy.tokenizer, episodes.samples.responses)
-        return [self.task.step_ends(*each) for each in zip(episodes.texts, spelled, strict=True)]
+    def swap_reference(self) -> None:
+        """Make the current policy the reference, if the run has one."""
+        if self.reference is not None:
+            self.references.swap()
+            self.carried.swaps += 1
+
+    # Lightning's hooks, and the base's
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        require(
+            stage != "fit" or not (self.sampling.top_k or (self.sampling.top_p or 1) < 1),
+            "rollouts cut by top_k or top_p do not come from the policy that is trained, which "
+            "biases the gradient: set both to null in model.sampling, and lower its temperature",
+        )
+
+    def after_building(self) -> None:
+        self.policy.disable_dropout()
+
+    def provide_for(self, callbacks: Sequence[Callback]) -> None:
+        monitored = [getattr(callback, "monitor", None) for callback in callbacks]
+        self.needs_reference |= any(name in KL_METRICS for name in monitored)
+
+    def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
+        self.kl_coef = self.carried.kl_coef  # `experience` adapts the next round's
 
     def finish_round(self, means: dict[str, float]) -> dict[str, float]:
         return means | {"train/kl_coef": self.kl_coef, "reference/swaps": self.carried.swaps}
-
-    # The run's health
-
-    def _entropies(self, episodes: Episodes) -> dict[str, Tensor]:
-        responses, entropy = episodes.samples.responses, episodes.samples.entropy
-        rows: list[int] = []
-        tokens: list[int] = []
-        if type(self.task).choice_points is not Task.choice_points:
-            for row, spelled in enumerate(spell(self.policy.tokenizer, responses[:CHOICE_ROWS])):
-                choices = self.task.choice_points(episodes.texts[row], spelled) or ()
-                rows += [row] * len(choices)
-                tokens += choices
-        return {
-            "entropy": entropy[length_mask(responses, self.device)],
-            "choice_entropy": entropy[rows, tokens],
-        }
-
-    def _check_sampler(self, change: Tensor, batch: Experience) -> None:
-        """With the same weights, training has to give the log-probabilities that sampling gave."""
-        self.first_changes = None
-        tokens = change.new_tensor(sum(map(len, batch.responses)))
-        total, count = self.total(torch.stack([change, tokens])).tolist()
-        if total / count > SAMPLER_TOLERANCE:
-            rank_zero_warn(
-                f"Before any update, training and sampling disagree by {total / count:.2f} nats a "
-                "token, so every ratio and KL is off. The model may read a whole sequence "
-                "otherwise than it writes one, or the precision may be too low for it."
-            )
-
-    def _record(self, mask: Tensor, **per_token: Tensor) -> None:
-        self.train_means.add({f"train/{name}": value[mask] for name, value in per_token.items()})
-
-    def _record_fit(self, values: Tensor, returns: Tensor) -> None:
-        pooled = self.total(torch.stack([moments(returns - values), moments(returns)]))
-        self.train_means.add({"train/explained_variance": explained_variance(*pooled)})
-
-    # What rounds carry
-
-    def swap_reference(self) -> None:
-        super().swap_reference()
-        self.carried.swaps += self.reference is not None
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -277,7 +238,3 @@ class RLModule(ReferencedModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         self.carried = Carried(**checkpoint["carried"])
-
-
-def _entropy(actions: Actions, reading: Reading, temperature: float) -> Tensor:
-    return actions.total(reading.entropy(temperature))

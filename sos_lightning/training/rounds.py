@@ -4,7 +4,7 @@ Sizes count all ranks together, so a config means the same on one process and on
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -70,6 +70,7 @@ class RoundDataModule(LightningDataModule, ABC):
         self.generate = generate
         self.evaluation_size = evaluation_size
         self.rows: dict[Split, Rows] = {}
+        self.usable: dict[Split, Sequence[int]] = {}
         self.prepare_data_per_node = False  # nodes share a file system
         self.first_rows = False  # a run that began by validating on the first rows goes on so
 
@@ -134,10 +135,10 @@ class RoundDataModule(LightningDataModule, ABC):
             for index in range(len(longest)):
                 prompt = module.task.prompt(longest[index], module.policy.tokenizer)
                 check_prompt(prompt, module.policy.context)
-            self.check_rows(split, rows)
+            self.usable[split] = self.usable_rows(split, rows)
 
-    def check_rows(self, split: Split, rows: Rows) -> None:
-        self.module.check_rows(split, rows)
+    def usable_rows(self, split: Split, rows: Rows) -> Sequence[int]:
+        return self.module.usable_rows(split, rows)
 
     def share(self, start: int, count: int) -> range:
         """This rank's places among `count` from `start`."""
@@ -145,18 +146,20 @@ class RoundDataModule(LightningDataModule, ABC):
 
     def training_rows(self, places: range) -> list[Row]:
         """The rows at these places of an endless series of shuffles."""
-        rows = self.rows["train"]
+        rows, usable = self.rows["train"], self.usable["train"]
         indices = []
         for place in places:
             if (trainer := self.trainer) and vars(trainer)["overfit_batches"]:
                 place %= int(trainer.num_training_batches) * self.batch_size
-            shuffle, offset = divmod(place, len(rows))
+            shuffle, offset = divmod(place, len(usable))
             seed = tuple(seed_for(Stream.ROW_ORDER, shuffle))
-            indices.append(int(_permutation(seed, len(rows))[offset]))
+            indices.append(usable[_permutation(seed, len(usable))[offset]])
         return take(rows, indices)
 
     def train_dataloader(self) -> Batches:
         def batches() -> Iterator[Any]:
+            if not self.module.within_round:  # resumed from a validation: its round is done
+                return iter(())
             # Read the round only now: on resume, Lightning asks for the loader before it knows.
             index = self.attached.current_epoch
             seed_torch(Stream.DROPOUT, index, self.attached.global_rank)
@@ -206,11 +209,13 @@ class RoundDataModule(LightningDataModule, ABC):
 
     def check_finished(self, task: Task, state_dict: dict[str, Any]) -> None:
         """Refuse to pass a finished run off as one on data that has changed since."""
+        location = self._location(task)
         try:
-            location = self._location(task)
             rows = {split: task.rows(location, split) for split in SPLITS["fit"]}
         except UserError:
-            return  # a finished run can do without its data
+            if location and Path(location).exists():
+                raise
+            return  # a finished run can do without data that is gone
         require_same_rows(rows, state_dict, location)
 
 

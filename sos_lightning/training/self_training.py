@@ -1,6 +1,6 @@
 """STaR and guided self-training: imitate the model's own successes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -16,8 +16,8 @@ from sos_lightning.rollout.guidance import Success, find_successes
 from sos_lightning.tasks import Rows, Split
 from sos_lightning.training import ranks
 from sos_lightning.training.data import DemonstrationDataModule
+from sos_lightning.training.demonstrations import Demonstrations
 from sos_lightning.training.seeds import Stream, seed_for
-from sos_lightning.training.supervised import Demonstrations
 
 
 class SelfTrainingDataModule(DemonstrationDataModule):
@@ -63,9 +63,9 @@ class SelfTrainingDataModule(DemonstrationDataModule):
             )
             self.fixed.context = min(self.fixed.context, self.module.policy.context)
 
-    def check_rows(self, split: Split, rows: Rows) -> None:
-        if split != "train":  # it learns from samples, not from these rows' demonstrations
-            super().check_rows(split, rows)
+    def usable_rows(self, split: Split, rows: Rows) -> Sequence[int]:
+        """It learns from samples, not from the training rows' demonstrations."""
+        return range(len(rows)) if split == "train" else super().usable_rows(split, rows)
 
     def round(self, index: int) -> Iterator[Demonstrations]:
         kept = self._collect(index)
@@ -74,7 +74,7 @@ class SelfTrainingDataModule(DemonstrationDataModule):
         order = np.concatenate([random.permutation(len(kept)) for _ in range(passes)])
         for step in range(self.round_steps):
             batch = [kept[order[at]] for at in self.share(step * self.batch_size, self.batch_size)]
-            yield Demonstrations([one.prompt for one in batch], [one.response for one in batch])
+            yield Demonstrations.of([sequence for one in batch for sequence in one.sequences])
 
     def _collect(self, index: int) -> list[Success]:
         """All ranks' successes, in the order of their prompts."""

@@ -1,4 +1,6 @@
-"""Trainer settings that a round-based, exactly resumable run cannot honour."""
+"""Trainer settings that a round-based, exactly resumable run has to handle itself, or refuse."""
+
+from typing import Any
 
 from lightning import Trainer
 from lightning.pytorch.callbacks import GradientAccumulationScheduler, Timer
@@ -6,6 +8,30 @@ from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from sos_lightning.errors import require
 from sos_lightning.training.strategy import ShardedStrategy
+
+
+class HeldFlags:
+    """Settings that are kept from Lightning for a moment, and then put back."""
+
+    def __init__(self) -> None:
+        self.held: list[tuple[Any, str, Any]] = []
+
+    def hold_update_flags(self, trainer: Trainer) -> None:
+        """It refuses these under manual optimization, where it would ignore them. We obey them."""
+        self._hold(trainer, "gradient_clip_val", None)
+        self._hold(trainer, "accumulate_grad_batches", 1)
+
+    def hold_max_steps(self, trainer: Trainer) -> None:
+        """Given this, it takes any checkpoint for one from within an epoch, and runs that on."""
+        self._hold(trainer.fit_loop.epoch_loop, "max_steps", -1)
+
+    def _hold(self, owner: Any, name: str, unset: Any) -> None:
+        self.held.append((owner, name, getattr(owner, name)))
+        setattr(owner, name, unset)
+
+    def release(self) -> None:
+        while self.held:
+            setattr(*self.held.pop())
 
 
 def check_trainer(trainer: Trainer) -> None:

@@ -1,6 +1,7 @@
 """Architectures and folders whose quirks once went unnoticed until after training."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import peft
@@ -11,7 +12,8 @@ from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM, A
 from transformers.models.gpt_neo import modeling_gpt_neo
 
 from sos_lightning.errors import UserError
-from sos_lightning.models import PolicySpec, building, export, load_policy, storage
+from sos_lightning.models import PolicySpec, building, checks, export, load_policy, storage
+from sos_lightning.models.building import build_policy
 from sos_lightning.models.freezing import blocks
 from sos_lightning.rollout import Sampling, sample
 from tests import toys
@@ -232,6 +234,21 @@ def test_attention_that_cannot_run_on_a_cpu_is_not_run_while_loading(monkeypatch
         policy = toys.policy(architecture, attention="gpu_only")
         with pytest.raises(RuntimeError, match="needs a GPU"):
             policy.model(IDS)
-    monkeypatch.setattr(building, "logits", lambda model, hidden: torch.ones(1))
+    monkeypatch.setattr(checks, "logits", lambda model, hidden: torch.ones(1))
     with pytest.raises(UserError, match="changes its logits"):
         toys.policy("llama", attention="gpu_only")
+
+
+def test_tokens_that_were_added_to_the_tokenizer_get_embeddings_of_their_own(tmp_path):
+    policy, grown = toys.policy("llama"), toys.tokenizer()
+    policy.model.save_pretrained(tmp_path / "model")
+    grown.add_special_tokens({"additional_special_tokens": ["<think>", "</think>"]})
+    grown.save_pretrained(tmp_path / "grown")
+    spec = PolicySpec(path=str(tmp_path / "model"), tokenizer=str(tmp_path / "grown"))
+    model = build_policy(spec, None, toys.tokenizer, lambda _: None).model
+    for layer in ("get_input_embeddings", "get_output_embeddings"):
+        new, old = (getattr(one, layer)().weight for one in (model, policy.model))
+        assert len(new) == len(old) + 2
+        assert new[:-2].equal(old)
+    with pytest.raises(UserError, match="2 new tokens, which frozen embeddings cannot learn"):
+        build_policy(replace(spec, lora={"r": 2}), None, toys.tokenizer, lambda _: None)

@@ -1,4 +1,4 @@
-"""Each tuned path is held to transformers' own."""
+"""The kernels are held to transformers' own code."""
 
 import logging
 import os
@@ -6,18 +6,29 @@ import pickle
 import subprocess
 import sys
 from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from torch.nn import Linear
 from torch.testing import assert_close
+from transformers.models.qwen3.modeling_qwen3 import Qwen3MLP
 from transformers.pytorch_utils import Conv1D
 
 from sos_lightning.errors import UserError
 from sos_lightning.models import PolicySpec, output_layer
 from sos_lightning.models.building import build_policy
-from sos_lightning.models.fast import compiler, onednn, path_of, paths, products, slots, vocabulary
+from sos_lightning.models.fast import (
+    choice,
+    compiler,
+    onednn,
+    path_of,
+    paths,
+    products,
+    slots,
+    vocabulary,
+)
 from sos_lightning.models.freezing import add_adapters
 from sos_lightning.rollout import Sampling, sample
 from tests import toys
@@ -190,13 +201,13 @@ def check_level():
 @pytest.fixture
 def no_compiler(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
-    monkeypatch.setattr(paths, "load_kernels", compiler.load_kernels.__wrapped__)
+    monkeypatch.setattr(choice, "load_kernels", compiler.load_kernels.__wrapped__)
 
 
-def test_without_a_compiler_the_fused_path_gives_the_same_and_says_why(no_compiler, caplog):
+def test_without_a_compiler_the_other_path_gives_the_same_and_says_why(no_compiler, caplog):
     with caplog.at_level(logging.INFO, "sos_lightning"):
         ours, theirs = wide("qwen3", "auto"), wide("qwen3", "transformers")
-    assert "fused torch operations" in caplog.messages[0]
+    assert "transformers' own code" in caplog.messages[0]
     assert "no-such-compiler" in caplog.messages[0]
     assert_same(results(ours), results(theirs), 1e-4)
     drawn = [sample(policy, PROMPTS, Sampling(), SEEDS).responses for policy in (ours, theirs)]
@@ -216,10 +227,46 @@ def test_a_failing_compiler_or_an_unwritable_cache_is_a_reason(name, reason, tmp
     assert reason in compiler.load_kernels.__wrapped__(False)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [0, 5000])
+def test_a_damaged_library_in_the_cache_is_built_again(size, tmp_path, monkeypatch):
+    whole = Path(compiler.load_kernels(False).library._name)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "sos-lightning").mkdir()
+    (tmp_path / "sos-lightning" / whole.name).write_bytes(whole.read_bytes()[:size])
+    assert compiler.load_kernels.__wrapped__(False).pack == 1
+
+
+class Doubled(Qwen3MLP):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model.model.layers[0].mlp, "__class__", Doubled),
+        lambda model: setattr(model.config, "is_causal", False),
+        lambda model: setattr(model.model.layers[1].self_attn.q_norm, "variance_epsilon", 1.0),
+    ],
+)
+def test_a_model_that_does_other_maths_is_noticed_on_loading_even_behind_zeros(change):
+    policy = wide("qwen3", "transformers")
+    outputs = [w for n, w in policy.named_parameters() if "o_proj" in n or "down_proj" in n]
+    for weight in outputs:
+        torch.nn.init.zeros_(weight)
+    choice.choose_path(policy, policy.model, "auto")
+    assert type(path_of(policy.model.base_model)) is paths.KernelPath
+    change(policy.model)
+    choice.choose_path(policy, policy.model, "auto")
+    assert "do not give its output" in str(path_of(policy.model.base_model))
+    assert not any(weight.any() for weight in outputs)
+
+
 def test_a_policy_pickled_on_another_machine_runs_without_its_kernels(monkeypatch):
     policy = pickle.loads(pickle.dumps(wide("llama", "float32")))
     assert type(path_of(policy.model.base_model)) is paths.KernelPath
-    monkeypatch.setattr(paths, "load_kernels", lambda _: "there is no compiler")
+    monkeypatch.setattr(choice, "load_kernels", lambda _: "there is no compiler")
     assert_same(results(policy), results(wide("llama", "transformers")), 1e-4)
 
 
@@ -244,6 +291,8 @@ CHANGES = {
     "output hook": lambda model: double(model.lm_head),
     "output bias": lambda model: model.set_submodule("lm_head", Linear(64, 75)),
     "logit scale": lambda model: setattr(model.config, "logit_scale", 0.5),
+    "epsilon": lambda model: setattr(model.model.norm, "variance_epsilon", 1.0),
+    "scaling": lambda model: setattr(model.model.layers[0].self_attn, "scaling", 1.0),
 }
 
 
@@ -302,8 +351,8 @@ def test_wide_heads_and_lengths_at_the_edges_of_a_block(size, execution):
 
 
 def test_the_cache_of_a_long_context_is_asked_for_a_block_at_a_time():
-    network = wide("qwen3", "float32").model.base_model
-    decoder = slots.SlotDecoder(network, path_of(network).kernels, 3, 64)
+    model = wide("qwen3", "float32").model
+    decoder = path_of(model.base_model).decoder(model, 3, 64)
     keys_and_values = 3 * 64 * 2 * 2 * 32 * 4
     assert [cache.untyped_storage().nbytes() for cache in decoder.caches] == [keys_and_values] * 2
 
@@ -328,8 +377,7 @@ def test_bfloat16_is_refused_where_it_cannot_be_had():
 def test_what_the_kernels_do_not_cover_goes_another_way(architecture, options, reason):
     policy = wide(architecture, "auto", **options).train()
     path = path_of(policy.model.base_model)
-    fused = (architecture, reason) == ("qwen3", "multiples of 32")
-    assert type(path) is (paths.FusedPath if fused else paths.TransformersPath)
+    assert type(path) is paths.TransformersPath
     assert reason in str(path)
 
 

@@ -113,7 +113,7 @@ def test_a_reference_with_a_device_of_its_own_stays_there():
 
 def test_a_model_that_rescales_its_logits_in_an_unknown_way_is_refused(monkeypatch):
     monkeypatch.setattr(
-        "sos_lightning.models.building.logits", lambda model, hidden: hidden[..., :12]
+        "sos_lightning.models.checks.logits", lambda model, hidden: hidden[..., :12]
     )
     with pytest.raises(UserError, match="changes its logits"):
         toys.policy()

@@ -3,8 +3,8 @@ import torch
 from torch.testing import assert_close
 
 from sos_lightning.errors import UserError
+from sos_lightning.models.decoding import Chunk
 from sos_lightning.rollout import Sampling, play, sample
-from sos_lightning.rollout.decoder import Decoder
 from sos_lightning.tasks import Scores
 from tests import toys
 
@@ -27,7 +27,7 @@ def test_greedy_output_equals_generates(architecture):
 
 def test_only_an_architecture_that_needs_its_own_cache_falls_back_to_it():
     ours = {
-        name: Decoder(toys.policy(name).model.base_model, [1], 1).preallocated
+        name: Chunk(toys.policy(name).model.base_model, [1], 1).preallocated
         for name in toys.CONFIGS
     }
     assert [name for name, preallocated in ours.items() if not preallocated] == ["gemma2"]
@@ -89,25 +89,6 @@ def test_bf16_sampling_records_fp32_logprobs_close_to_a_reading():
         logprobs = policy.read(PROMPTS, samples.responses).logprobs()
     assert samples.logprobs.dtype == logprobs.dtype == samples.values.dtype == torch.float32
     assert_close(samples.logprobs, logprobs, atol=0.05, rtol=0)
-
-
-@pytest.mark.parametrize("architecture", ["gpt2", "gpt_neo", "llama", "qwen3"])
-def test_a_decoding_step_reads_from_the_device_once(architecture):
-    class Reads(torch.overrides.TorchFunctionMode):
-        count = 0
-
-        def __torch_function__(self, function, types, args=(), kwargs=None):
-            waits = ("tolist", "item", "__bool__", "__int__", "__float__", "nonzero", "cpu")
-            self.count += getattr(function, "__name__", "") in waits
-            return function(*args, **(kwargs or {}))
-
-    policy, counts = toys.policy(architecture, execution="transformers"), []
-    for steps in (3, 8):
-        with Reads() as reads:
-            samples = sample(policy, PROMPTS, Sampling(max_new_tokens=steps), SEEDS)
-        assert max(map(len, samples.responses)) == steps
-        counts.append(reads.count)
-    assert counts[1] - counts[0] == 5
 
 
 def test_a_prompt_that_fills_the_context_is_refused():

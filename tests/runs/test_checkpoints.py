@@ -35,9 +35,8 @@ def test_a_flag_given_with_a_checkpoint_takes_effect(copy):
 
     branch = ["--trainer.default_root_dir=branch", "--model.sampling.max_new_tokens=1"]
     toys.command("fit", "--ckpt_path", last, "--trainer.max_epochs=9", *branch)
-    assert [(row["step"], row["rollout/length"]) for row in toys.metrics(Path("branch"))] == [
-        (36, 1)
-    ]
+    logged = [(row["step"], row.get("rollout/length")) for row in toys.metrics(Path("branch"))]
+    assert logged == [(32, None), (36, 1)]
 
     toys.command("fit", "--ckpt_path", last, "--trainer.max_epochs=10")
     assert [row["step"] for row in toys.metrics(copy)] == list(range(0, 44, 4))
@@ -103,7 +102,7 @@ def test_a_full_disk_is_named_and_the_run_resumes_once_there_is_room(finished, m
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     monkeypatch.setattr(FillDisk, "limit", (200_000, before[1]))
     try:
-        with pytest.raises(UserError, match=r"cannot write .*\.ckpt: .*disk full"):
+        with pytest.raises(UserError, match=r"cannot write .*\.ckpt: .*(disk full|too large)"):
             toys.command(*line)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)

@@ -238,7 +238,7 @@ def test_a_default_can_be_changed_without_naming_its_class():
     assert (type(module.loss), type(module.advantage)) == (type(plain.loss), type(plain.advantage))
     assert get(changed.settings, "model.init_args.optimizer.init_args.lr") == 0.25
     weights = [torch.nn.Parameter(torch.ones(1))]
-    assert type(module.make_optimizer(weights)) is type(plain.make_optimizer(weights))
+    assert type(module.rates.make_optimizer(weights)) is type(plain.rates.make_optimizer(weights))
     assert plan("base: countdown3/ppo", "--model.loss.clip=0.1").cli.model.loss.clip == 0.1
 
 
@@ -277,7 +277,7 @@ def test_a_recipes_text_and_numbers_reach_a_config_as_they_are():
     """
     module = make_plan("fit", recipe(text, size="2")[1:]).cli.model
     assert module.task.options == {"a": "007", "b": 0.001, "c": 2, "d": "[0-9]", "e": "no"}
-    assert module.schedule.warmup == 0.5
+    assert module.rates.schedule.warmup == 0.5
 
 
 @pytest.mark.parametrize(

@@ -139,8 +139,8 @@ def test_a_finished_or_paused_run_notices_one_changed_row(flags, split):
     assert contents(RUN / "checkpoints") == checkpoints
 
 
-@pytest.mark.parametrize("mode", ["min", "max"])
-def test_a_damaged_best_checkpoint_and_log_do_not_block_a_good_last_one(capsys, mode):
+@pytest.mark.parametrize(("mode", "best", "logged"), [("min", 9, [0, 9]), ("max", 6, [0, 6, 9])])
+def test_a_damaged_best_checkpoint_and_log_do_not_block_a_good_last_one(capsys, mode, best, logged):
     flags = ["--checkpoint.monitor=val/loss", f"--checkpoint.mode={mode}"]
     for _ in range(2):
         fit(*flags, PAUSE, rounds=3)
@@ -149,9 +149,9 @@ def test_a_damaged_best_checkpoint_and_log_do_not_block_a_good_last_one(capsys, 
     lines = (RUN / "metrics.jsonl").read_bytes().splitlines(keepends=True)
     (RUN / "metrics.jsonl").write_bytes(lines[0] + b"\0\xff\n" + lines[2][:30])
     results = fit(*flags, rounds=3)
-    assert results["best"]["step"] == toys.checkpoint(RUN, "best")["global_step"] == 9
-    assert [row["step"] for row in toys.metrics(RUN)] == [0, 9]
-    assert ("step 3's model is lost" in capsys.readouterr().err) == (mode == "max")
+    assert results["best"]["step"] == toys.checkpoint(RUN, "best")["global_step"] == best
+    assert [row["step"] for row in toys.metrics(RUN)] == logged
+    assert ("step 0's model is lost" in capsys.readouterr().err) == (mode == "max")
 
 
 @pytest.fixture

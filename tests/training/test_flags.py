@@ -29,11 +29,9 @@ SHORT = Sampling(max_new_tokens=2)
 
 def supervised(task=None, **options):
     options.setdefault("optimizer", partial(torch.optim.SGD, lr=0.1))
-    module = SupervisedModule(
-        task or toys.WriteA(), toys.spec(), validation_sampling=SHORT, **options
+    return SupervisedModule(
+        task or toys.WriteA(), toys.spec(), validation_sampling=SHORT, dropout=False, **options
     )
-    module.after_building = lambda: module.policy.disable_dropout()
-    return module
 
 
 def batches(size=4, steps=2, **options):
@@ -96,25 +94,27 @@ def test_the_monitor_shows_the_rate_that_each_step_uses(tmp_path, options, facto
     assert monitor.lrs["lr-SGD/pg1"] == used == pytest.approx([0.1 * one for one in factors])
 
 
-def test_model_checkpoint_saves_what_resumes_exactly_and_warns_of_what_does_not(tmp_path, recwarn):
+@pytest.mark.parametrize("length", [{}, {"max_steps": 6}])
+def test_model_checkpoint_saves_what_resumes_exactly_and_what_does_not_is_refused(tmp_path, length):
     def fit(*callbacks, start=None):
         module = toys.rl_module(
             kl=KLPenalty(0.5, target=0.01, horizon=20),
             lr_scheduler=partial(lr_scheduler.StepLR, step_size=3),
             sampling=SHORT,
         )
-        options = {"callbacks": list(callbacks), "enable_checkpointing": True}
+        options = {"callbacks": list(callbacks), "enable_checkpointing": True, **length}
         toys.fit(
             module, None, 3, start, check_val_every_n_epoch=2, default_root_dir=tmp_path, **options
         )
         return module.state_dict()
 
     validated = ModelCheckpoint(tmp_path, "validated-{step}", monitor="val/reward", save_top_k=-1)
-    unbroken = fit(validated, ModelCheckpoint(tmp_path, "within", every_n_train_steps=5))
+    ended = ModelCheckpoint(tmp_path, "ended-{step}", save_on_train_epoch_end=True, save_top_k=-1)
+    unbroken = fit(validated, ended, ModelCheckpoint(tmp_path, "within", every_n_train_steps=5))
     assert_close(fit(start=tmp_path / "validated-step=4.ckpt"), unbroken, atol=0, rtol=0)
-    assert not any("within a round" in str(warning.message) for warning in recwarn)
-    fit(start=tmp_path / "within.ckpt")
-    assert any("within a round" in str(warning.message) for warning in recwarn)
+    assert_close(fit(start=tmp_path / "ended-step=2.ckpt"), unbroken, atol=0, rtol=0)
+    with pytest.raises(UserError, match="saved within round 3"):
+        fit(start=tmp_path / "within.ckpt")
 
 
 def test_overfit_batches_trains_on_the_same_ones_each_round():

@@ -115,7 +115,8 @@ def test_a_repair_starts_a_failed_response_again_and_a_success_is_left_alone():
     assert all(after == before for before, after in pairs if before)
     # The model goes on from the hint `b`. The hint `a a` succeeds as it is, and ends there.
     repaired = [after for before, after in pairs if not before]
-    assert {after.response[0] for after in repaired} == {1, 2}
-    for after in repaired:
-        assert after.repairs > 0
-        assert after.response == [1, 1, 0] or (after.response[0] == 2 and 1 in after.response)
+    assert all(after.repairs > 0 for after in repaired)
+    responses = [sequence.response for after in repaired for sequence in after.sequences]
+    assert {response[0] for response in responses} == {1, 2}
+    for response in responses:
+        assert response == [1, 1, 0] or (response[0] == 2 and 1 in response)

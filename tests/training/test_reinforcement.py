@@ -92,11 +92,30 @@ def test_before_the_first_update_the_ratio_is_one_and_the_kl_is_zero(architectur
     assert_close(inputs.logprobs, inputs.reference_logprobs, atol=1e-4, rtol=0)
 
 
-def test_top_k_keeps_the_ratio_at_one_and_announces_its_bias():
-    spy = Spy()
-    with pytest.warns(UserWarning, match="gradient is biased"):
-        watch(toys.rl_module(loss=spy, sampling=Sampling(top_k=3)), one_batch())
-    assert_close(spy.seen[0].logprobs, spy.seen[0].old_logprobs, atol=1e-4, rtol=0)
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"sampling": Sampling(top_k=3)}, "biases the gradient"),
+        ({"sampling": Sampling(top_p=0.9)}, "biases the gradient"),
+        ({"policy": toys.spec(dtype="bfloat16")}, "round small updates away"),
+        ({"policy": toys.spec(dtype="bfloat16", top_blocks=1)}, "round small updates away"),
+    ],
+)
+def test_arithmetic_that_cannot_work_is_refused(options, cause):
+    with pytest.raises(UserError, match=cause):
+        toys.fit(toys.rl_module(**options))
+
+
+@pytest.mark.parametrize(
+    ("spec", "precision"),
+    [({}, "bf16-mixed"), ({"dtype": "bfloat16", "lora": {"r": 2}}, "32-true")],
+)
+def test_in_bfloat16_unchanged_weights_give_a_ratio_of_exactly_one(spec, precision):
+    spy, data = Spy(), RolloutDataModule(source="toy", rollouts=8, batch_size=4, passes=2)
+    module = toys.rl_module(toys.spec("llama", **spec), loss=spy, lr=0, micro_batch_tokens=25)
+    watch(module, data, precision=precision, limit_val_batches=0)
+    assert len(spy.seen) > 4
+    assert all(inputs.logprobs.equal(inputs.old_logprobs) for inputs in spy.seen)
 
 
 def test_the_trained_ids_are_the_sampled_ids_with_their_end_token():
@@ -170,7 +189,10 @@ def test_more_padding_changes_no_gradient():
             for batch in super().round(index):
                 names = ("old_logprobs", "old_values", "reference_logprobs")
                 junk = {name: pad(getattr(batch, name), (0, 5), value=7.0) for name in names}
-                yield replace(batch, mask=pad(batch.mask, (0, 5)), **junk)
+                zeros = {
+                    name: pad(getattr(batch, name), (0, 5)) for name in ("mask", "step_rewards")
+                }
+                yield replace(batch, **junk, **zeros)
 
     plain, padded = (
         watch(toys.rl_module(kl=KLPenalty(0.1)), kind(source="toy", rollouts=16, batch_size=8))

@@ -2,8 +2,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from sos_lightning.errors import UserError
 from sos_lightning.training import DemonstrationDataModule, Muon, Schedule, SupervisedModule
 from tests import toys
+from tests.training.test_reinforcement import watch
 
 
 def module(**options):
@@ -22,18 +24,34 @@ def test_the_loss_is_transformers_own_on_the_response_tokens():
     assert_close(torch.cat(list(supervised.token_losses(batch))).mean(), expected)
 
 
-def test_a_demonstration_cut_by_the_context_gets_no_end_token():
+def test_a_demonstration_that_is_cut_on_request_gets_no_end_token():
     supervised = module(context=8)
+    supervised.too_long = "cut"
     batch = supervised.demonstrations(supervised.task.rows("", "train")[3:4])
     assert batch.responses == [[1, 2, 1, 2]]
 
 
-def test_cut_demonstrations_are_counted_before_training_and_logged():
-    supervised = module(context=8)  # two rows in four need more
+def test_a_few_demonstrations_that_do_not_fit_are_left_out_and_counted():
     data = DemonstrationDataModule(source="toy", batch_size=40, round_steps=1)
-    with pytest.warns(UserWarning, match="are longer than the context of 8") as warned:
-        assert toys.fit(supervised, data, rounds=1).callback_metrics["train/cut"] == 0.5
-    assert any("20 of 40 train demonstrations (50.0%)" in str(one.message) for one in warned)
+    with pytest.warns(UserWarning, match="left out") as warned:
+        (batch,) = watch(module(context=12), data).batches  # one row in four needs more
+    assert "Of 40 train demonstrations, 10 are longer" in str(warned[0].message)
+    assert [response[-1] for response in batch.responses] == [0] * 40
+
+
+def test_a_data_set_leaves_them_out_of_its_batches(monkeypatch):
+    monkeypatch.setattr("sos_lightning.training.demonstrations.MEASURED_ROWS", 10)
+    supervised, rows = module(context=12), toys.WriteA().rows("toy", "train")
+    supervised.task.rows = lambda *_: tuple(rows)
+    data = DemonstrationDataModule(source="toy", batch_size=1, round_steps=40)
+    with pytest.warns(UserWarning, match="left out"):
+        logged = toys.fit(supervised, data, rounds=1, limit_val_batches=0).callback_metrics
+    assert logged["train/left_out"] == 0.25
+
+
+def test_many_that_do_not_fit_are_refused():
+    with pytest.raises(UserError, match=r"Of 40 train demonstrations, 20 are longer .* too many"):
+        toys.fit(module(context=8), DemonstrationDataModule(source="toy"))
 
 
 @pytest.mark.slow

@@ -9,8 +9,10 @@ from sos_lightning.algorithms import (
     GRPO,
     GSPO,
     PPO,
+    RLOO,
     FixedLength,
     KLPenalty,
+    ScoreScaling,
     SequenceMean,
     TokenMean,
 )
@@ -21,6 +23,7 @@ from sos_lightning.training import ReferenceSwap, RolloutDataModule
 from tests import toys
 from tests.training.test_reinforcement import Spy, one_batch, watch
 
+SHORT = Sampling(max_new_tokens=4)
 GROUPED = {"advantage": GRPO(), "critic": None, "whiten": False}
 
 
@@ -163,14 +166,89 @@ def test_the_entropy_at_choice_points_is_that_of_the_tokens_which_the_task_names
     assert module.trainer.callback_metrics["rollout/choice_entropy"] == pytest.approx(entropy, 1e-4)
 
 
-def test_a_sampler_that_disagrees_with_training_is_reported(recwarn):
-    class Hotter(LocalSampler):
-        def sample(self, prompts, sampling, *rest):
-            return super().sample(prompts, Sampling(temperature=3), *rest)
+def test_a_sampler_that_disagrees_with_training_is_refused_in_any_round():
+    class Drifts(LocalSampler):
+        rounds = 0
 
-    for sampler, count in ((LocalSampler(), 0), (Hotter(), 1)):
-        toys.fit(toys.rl_module(sampler=sampler, lr=0.05), one_batch(), limit_val_batches=0)
-        assert sum("disagree by" in str(warning.message) for warning in recwarn) == count
+        def sample(self, prompts, sampling, *rest):
+            self.rounds += 1
+            return super().sample(prompts, Sampling(1 if self.rounds < 3 else 3), *rest)
+
+    module = toys.rl_module(sampler=Drifts(), lr=0.05)
+    with pytest.raises(UserError, match="disagree by"):
+        toys.fit(module, one_batch(), rounds=4, limit_val_batches=0)
+    assert module.global_step == 2
+
+
+class Shaped(toys.WriteA):
+    """Every outcome is the same, but for a penalty."""
+
+    def __init__(self, tells_unshaped):
+        super().__init__()
+        self.tells_unshaped = tells_unshaped
+
+    def score(self, rows, responses, ended):
+        ones = [1.0] * len(rows)
+        shaped = [1 - k / 100 for k in range(len(rows))]
+        return Scores(shaped, {"any_a": ones}, unshaped=ones if self.tells_unshaped else ())
+
+
+@pytest.mark.parametrize(
+    ("tells_unshaped", "metric", "tied", "draws"),
+    [(True, None, 1, 4), (False, "any_a", 1, 4), (False, None, 0, 1)],
+)
+def test_ties_are_judged_before_shaping(tells_unshaped, metric, tied, draws):
+    module = toys.rl_module(task=Shaped(tells_unshaped), sampling=SHORT, **GROUPED)
+    data = groups(dynamic_sampling=3, tie_metric=metric)
+    logged = toys.fit(module, data, rounds=1, limit_val_batches=0).callback_metrics
+    assert (logged["rollout/tied_groups"], logged["rollout/draws"]) == (tied, draws)
+
+
+def test_an_unknown_tie_metric_is_named():
+    with pytest.raises(UserError, match=r"tie_metric is 'acc'.*any_a"):
+        toys.fit(toys.rl_module(**GROUPED), groups(tie_metric="acc"))
+
+
+class Scripted(toys.WriteA):
+    def __init__(self, scores):
+        super().__init__()
+        self.scores = scores
+
+    def score(self, rows, responses, ended):
+        values = [self.scores[k % len(self.scores)] for k in range(len(rows))]
+        return Scores(values, {"any_a": values})
+
+
+@pytest.mark.parametrize("estimator", [GRPO(), RLOO()])
+@pytest.mark.parametrize("scores", [[-3, None, -3, -3], [None, 2, None, None], [None] * 4])
+def test_an_unknown_score_beats_no_known_one_and_loses_to_none(estimator, scores):
+    options = GROUPED | {"advantage": estimator, "aggregation": SequenceMean()}
+    module = toys.rl_module(task=Scripted(scores), loss=PPO(), sampling=SHORT, **options)
+    logged = toys.fit(module, groups(), rounds=1, limit_val_batches=0).callback_metrics
+    assert logged["train/grad_norm"] == 0
+    assert logged["rollout/unscored"] == scores.count(None) / 4
+    assert logged.get("rollout/reward") == next(filter(None, scores), None)
+
+
+@pytest.mark.parametrize("aggregation", [TokenMean(), SequenceMean()])
+def test_episodes_with_unknown_scores_change_no_gradient(aggregation):
+    class KnownOnly(RolloutDataModule):
+        def round(self, index):
+            for batch in super().round(index):
+                yield batch.select(batch.scores.isfinite().nonzero()[:, 0].tolist())
+
+    options = {"aggregation": aggregation, "scaling": ScoreScaling(running=True), "sampling": SHORT}
+    every, known = (
+        watch(
+            toys.rl_module(task=Scripted([-1, None, -4]), **options),
+            kind(source="toy", rollouts=9),
+            rounds=2,
+            limit_val_batches=0,
+        ).gradients
+        for kind in (RolloutDataModule, KnownOnly)
+    )
+    assert max(gradient.abs().max() for gradient in known[0]) > 1e-3
+    assert_close(every, known, atol=1e-5, rtol=1e-3)
 
 
 def swaps_after_each_round(swap, rewards):

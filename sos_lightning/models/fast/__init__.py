@@ -1,5 +1,9 @@
-"""The tuned ways to run a model. Each gives transformers' results from the same weights."""
+"""How a network runs: on our C kernels, or on transformers' own code. This is the whole boundary.
 
-from sos_lightning.models.fast.paths import choose_path, path_of
+A path packs sequences, gives their hidden states and log-probabilities, and makes a decoder.
+"""
 
-__all__ = ["choose_path", "path_of"]
+from sos_lightning.models.fast.choice import choose_path, leave_kernels, path_of
+from sos_lightning.models.fast.compiler import has_bfloat16
+
+__all__ = ["choose_path", "has_bfloat16", "leave_kernels", "path_of"]

@@ -1,8 +1,4 @@
-"""Notice what a program does to a model after loading it.
-
-The tuned paths read weights without calling their modules, so they would miss a hook or an adapter,
-and the kernels trust each weight's shape.
-"""
+"""Notice what a program does to a model after loading it. Each pass asks, so these are quick."""
 
 from typing import Any
 
@@ -12,16 +8,32 @@ from torch import nn
 from sos_lightning.models.output_layer import rescalings
 
 
-def structure(network: nn.Module) -> list[Any]:
-    """What has to stay as it was. Each pass asks, so this avoids `modules()`, which is slower."""
+def structure_of(network: nn.Module) -> list[Any]:
+    """What has to stay as it was: the kernels trust each module's kind and each weight's shape."""
     found: list[Any] = []
+    for module in _modules(network):
+        found += type(module), _is_hooked(module), "forward" in vars(module)
+        found += [weight.shape for weight in module._parameters.values() if weight is not None]
+    return found
+
+
+def settings_of(network: Any) -> list[Any]:
+    """The plain values of its config and modules. After a change, the kernels are proved anew."""
+    return [
+        value
+        for owner in (network.config, *_modules(network))
+        for name, value in vars(owner).items()
+        if type(value) in (bool, int, float, str) and name != "training"
+    ]
+
+
+def _modules(network: nn.Module) -> list[nn.Module]:
+    """All but the embeddings, which every path calls. `modules()` is slower."""
     modules: list[Any] = [network]
     for module in modules:
-        if type(module) is not nn.Embedding:  # every path calls these
-            found += type(module), _is_hooked(module), "forward" in vars(module)
-            found += [weight.shape for weight in module._parameters.values() if weight is not None]
-            modules += filter(lambda child: child is not None, module._modules.values())
-    return found
+        children = module._modules.values()
+        modules += [one for one in children if one is not None and type(one) is not nn.Embedding]
+    return modules
 
 
 def has_plain_output(model: Any) -> bool:

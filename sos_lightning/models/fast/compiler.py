@@ -3,10 +3,12 @@
 import ctypes
 import hashlib
 import os
+import platform
 import shlex
 import subprocess
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -68,19 +70,28 @@ def load_kernels(bfloat16: bool) -> Kernels | str:
     options = [os.environ.get("CC", "cc"), FLAGS, INSTRUCTIONS.get(level, ""), BFLOAT16 * bfloat16]
     command = shlex.split(" ".join(options))
     sources = [path.read_bytes() for path in sorted(SOURCES.iterdir())]
-    name = hashlib.sha256(repr([command, sources]).encode()).hexdigest()[:16]
+    machine = platform.system(), platform.machine(), platform.libc_ver()  # a home may be shared
+    key = _digest(repr([machine, command, sources]).encode())
     folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "sos-lightning").expanduser()
-    library = folder / f"kernels-{name}.so"
+    for library in folder.glob(f"kernels-{key}-*.so"):
+        # Loading a cut-off library kills the process, so its name says what it has to hold.
+        with suppress(OSError):
+            if library.stem.endswith(_digest(library.read_bytes())):
+                return Kernels(library)
     try:
-        if not library.is_file():
-            folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder) as scratch:  # ranks may race to build it
-                built = Path(scratch, library.name)
-                line = [*command, str(SOURCES / "kernels.c"), "-lm", "-o", str(built)]
-                subprocess.run(line, check=True, capture_output=True, text=True)
-                built.replace(library)
-        return Kernels(library)
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:  # ranks may race to build it
+            built = Path(scratch, "kernels.so")
+            line = [*command, str(SOURCES / "kernels.c"), "-lm", "-o", str(built)]
+            subprocess.run(line, check=True, capture_output=True, text=True)
+            return Kernels(
+                built.replace(folder / f"kernels-{key}-{_digest(built.read_bytes())}.so")
+            )
     except subprocess.CalledProcessError as error:
         return f"{command[0]} failed: {' '.join(error.stderr.split())[:200]}"
     except OSError as error:
         return f"the kernels cannot be built: {error}"
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

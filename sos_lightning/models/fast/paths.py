@@ -1,34 +1,27 @@
-"""The three ways to run a network, and the choice between them, made when a model is loaded."""
+"""The two ways to run a network."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
 import torch
-from torch import Tensor, nn
-from transformers import PreTrainedModel
+from torch import Tensor
 
-from sos_lightning.errors import require
-from sos_lightning.models.fast.changes import has_plain_output, structure
-from sos_lightning.models.fast.compiler import Kernels, has_bfloat16, load_kernels
-from sos_lightning.models.fast.fused import FusedQwen3, can_fuse
-from sos_lightning.models.fast.networks import NETWORKS, why_not_covered
-from sos_lightning.models.fast.onednn import use_fast_kernels
+from sos_lightning.models.decoding import ChunkDecoder, Decoder
+from sos_lightning.models.fast.changes import has_plain_output
+from sos_lightning.models.fast.compiler import Kernels, load_kernels
+from sos_lightning.models.fast.networks import NETWORKS
 from sos_lightning.models.fast.operations import Spans
 from sos_lightning.models.fast.products import padded
+from sos_lightning.models.fast.slots import SlotDecoder
 from sos_lightning.models.fast.vocabulary import Chosen
 from sos_lightning.models.output_layer import in_chunks, log_distribution
-from sos_lightning.models.packing import Packed, Tokens, pack, pack_end_to_end
-
-# Architectures that are tested to keep packed sequences apart, and to take a ready-made mask.
-# Any other gets one sequence a row.
-PLAIN_ATTENTION = frozenset({"gpt2", "gpt_neo", "llama", "qwen3"})
+from sos_lightning.models.packing import PLAIN_ATTENTION, Packed, Tokens, pack, pack_end_to_end
 
 
 @dataclass(frozen=True)
 class TransformersPath:
-    """The model's own forward pass. The other paths are held to its results."""
+    """The model's own forward pass. The kernels are held to its results."""
 
     reason: str = ""
 
@@ -58,13 +51,9 @@ class TransformersPath:
 
         return in_chunks(chosen, model.get_output_embeddings(), hidden, targets)
 
-
-class FusedPath(TransformersPath):
-    def __str__(self) -> str:
-        return f"fused torch operations, as {self.reason}"
-
-    def states(self, network: Any, packed: Packed) -> Tensor:
-        return FusedQwen3(network)(packed.input_ids, packed.position_ids).flatten(0, 1)
+    def decoder(self, model: Any, rows: int, longest: int) -> Decoder:
+        """For so many rows at once, each of up to `longest` tokens."""
+        return ChunkDecoder(model, rows)
 
 
 @dataclass(frozen=True)
@@ -99,50 +88,5 @@ class KernelPath(TransformersPath):
         hidden = hidden if temperature == 1 else hidden / temperature
         return Chosen.apply(self.kernels, hidden, model.get_output_embeddings().weight, targets)
 
-
-def choose_path(policy: nn.Module, model: PreTrainedModel, execution: str) -> None:
-    """Choose for `model` and any copy of its blocks in `policy`. See `PolicySpec.execution`."""
-    path = _best_path(model, execution)
-    if execution != "transformers":
-        use_fast_kernels(policy, model.get_output_embeddings())
-    for module in policy.modules():
-        if type(module) is type(model.base_model):
-            vars(module).update(execution_path=path, loaded_structure=structure(module))
-    logging.getLogger("sos_lightning").info("On a CPU, the model runs on %s", path)
-
-
-def _best_path(model: PreTrainedModel, execution: str) -> TransformersPath:
-    if execution == "transformers":
-        return TransformersPath()
-    bfloat16 = execution != "float32" and has_bfloat16()
-    reason = why_not_covered(model.base_model)
-    if reason is None and isinstance(kernels := load_kernels(bfloat16), str):
-        reason = kernels
-    require(
-        execution != "bfloat16" or (bfloat16 and reason is None),
-        "policy.execution is bfloat16, but "
-        f"{reason or 'this processor has no bfloat16 instructions'}: set it to auto",
-    )
-    if reason is None:
-        return KernelPath(bfloat16=bfloat16)
-    return FusedPath(reason) if can_fuse(model.base_model) else TransformersPath(reason)
-
-
-def path_of(network: PreTrainedModel) -> TransformersPath:
-    """The chosen path, unless the network has since changed in a way that the path would miss."""
-    path = vars(network).get("execution_path", TransformersPath())
-    if type(path) is TransformersPath:
-        return path
-    weight, config = network.get_input_embeddings().weight, network.config
-    if not weight.is_cpu or weight.dtype != torch.float32:
-        return TransformersPath(f"the model is in {weight.dtype} on {weight.device.type}")
-    if structure(network) != vars(network)["loaded_structure"]:
-        return TransformersPath("its modules were hooked or changed after loading")
-    if type(path) is KernelPath and isinstance(reason := load_kernels(path.bfloat16), str):
-        return TransformersPath(reason)  # it was pickled on another machine
-    dropouts = NETWORKS[config.model_type].dropouts
-    if network.training and any(getattr(config, name) for name in dropouts):
-        return TransformersPath("it trains with dropout")
-    if type(path) is FusedPath and torch.is_autocast_enabled("cpu"):
-        return TransformersPath("it runs under autocast")
-    return path
+    def decoder(self, model: Any, rows: int, longest: int) -> Decoder:
+        return SlotDecoder(model, self.kernels, rows, longest)

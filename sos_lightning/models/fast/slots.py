@@ -7,19 +7,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sos_lightning.models.decoding import Decoder
+from sos_lightning.models.fast.changes import has_plain_output
 from sos_lightning.models.fast.compiler import Kernels
 from sos_lightning.models.fast.networks import NETWORKS
 from sos_lightning.models.fast.operations import Spans
 from sos_lightning.models.fast.products import empty, padded
+from sos_lightning.models.fast.vocabulary import Vocabulary
 from sos_lightning.models.packing import Tokens
 
 PROMPT_TOKENS = 2048  # read at once, at most, unless one prompt is longer
 
 
-class SlotDecoder:
+class SlotDecoder(Decoder):
     """Holds up to `slots` rows, each of up to `longest` tokens."""
 
-    def __init__(self, network: Any, kernels: Kernels, slots: int, longest: int) -> None:
+    def __init__(self, model: Any, kernels: Kernels, slots: int, longest: int) -> None:
+        self.model, network = model, model.base_model
+        output = model.get_output_embeddings()
+        self.vocabulary = Vocabulary(kernels, output.weight) if has_plain_output(model) else None
         self.capacity = padded(int(longest))
         self.network = NETWORKS[network.config.model_type](network, kernels, self.capacity, True)
         heads = self.network.heads
@@ -34,13 +40,13 @@ class SlotDecoder:
         self.after_prompt = empty(slots, network.config.hidden_size)
 
     @property
-    def room(self) -> int:
+    def room(self) -> int:  # type: ignore[override]
         """Rows join several at a time, since reading prompts takes a pass of its own."""
         free = len(self.held) - len(self.slots)
         return free if 8 * free >= len(self.held) else 0
 
     def admit(self, prompts: Sequence[Tokens], new_tokens: int) -> Tensor:
-        """Add rows, and return their last hidden states. A cached prompt is not read again."""
+        """A prompt that a slot holds already is not read again."""
         slots = np.setdiff1d(np.arange(len(self.held)), self.slots)[: len(prompts)]
         for slot in slots:
             self.held[slot] = None
@@ -73,7 +79,6 @@ class SlotDecoder:
         self.after_prompt[list(slots)] = hidden[ends - 1]
 
     def step(self, tokens: Tensor) -> Tensor:
-        """Feed each row one token, and return the hidden states [rows, width]."""
         seen = self.seen[self.slots]
         table = np.ones((len(seen), 4), dtype=np.int64)
         table[:, 0], table[:, 2], table[:, 3] = np.arange(len(seen)), self.slots, seen
@@ -85,5 +90,16 @@ class SlotDecoder:
         return self.network(ids, torch.from_numpy(positions), spans, self.caches)
 
     def keep(self, rows: Sequence[int]) -> None:
-        """Keep `rows`, in that order. Nothing is copied."""
         self.slots = self.slots[list(rows)]
+
+    def draw(
+        self,
+        hidden: Tensor,
+        temperature: float,
+        uniforms: Tensor | None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        if self.vocabulary is None or top_k or top_p:
+            return super().draw(hidden, temperature, uniforms, top_k, top_p)
+        return self.vocabulary.draw(hidden if temperature == 1 else hidden / temperature, uniforms)

@@ -89,9 +89,6 @@ class Vocabulary:
         for start, _, rows in _centred_chunks(weight):
             self.laid[start : start + len(rows)] = lay_out(kernels, [rows], transposed=True)
 
-    def log_distribution(self, hidden: Tensor) -> Tensor:
-        return multiply(self.kernels, hidden, self.laid)[:, : self.size].log_softmax(dim=1)
-
     def draw(self, hidden: Tensor, uniforms: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """Tokens, their log-probabilities and the entropies. Without `uniforms`, the likeliest."""
         logits, rows = multiply(self.kernels, hidden, self.laid), hidden.shape[0]

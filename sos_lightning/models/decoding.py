@@ -1,19 +1,63 @@
-"""Decoding with a key-value cache that is allocated once, and that finished rows leave."""
+"""What a sampler asks of a decoder, and the one that runs on transformers' own code.
 
+Its key-value cache is allocated once, and finished rows leave it.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import Cache, DynamicCache, PreTrainedModel
+from transformers import Cache, DynamicCache, PreTrainedModel, TopKLogitsWarper, TopPLogitsWarper
 from transformers.cache_utils import DynamicLayer
 
-from sos_lightning.errors import require
-from sos_lightning.models.fast.fused import FusedQwen3
-from sos_lightning.models.fast.paths import PLAIN_ATTENTION, FusedPath, KernelPath, path_of
-from sos_lightning.models.packing import Tokens
-from sos_lightning.models.policy import read
-from sos_lightning.models.storage import loading
+from sos_lightning.models.output_layer import log_distribution
+from sos_lightning.models.packing import PLAIN_ATTENTION, Tokens
+
+
+class Decoder(ABC):
+    """Rows in flight. Hidden states are [rows, width]."""
+
+    model: PreTrainedModel
+    room: int  # how many rows can join now
+
+    @abstractmethod
+    def admit(self, prompts: Sequence[Tokens], new_tokens: int) -> Tensor:
+        """Add rows, and return the hidden states after their prompts."""
+
+    @abstractmethod
+    def step(self, tokens: Tensor) -> Tensor:
+        """Feed each row one token, and return the hidden states."""
+
+    @abstractmethod
+    def keep(self, rows: Sequence[int]) -> None:
+        """Keep `rows`, in that order."""
+
+    def draw(
+        self,
+        hidden: Tensor,
+        temperature: float,
+        uniforms: Tensor | None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """A token a row, its log-probability before any top-k or top-p, and the entropy.
+
+        It is where the cumulative distribution passes `uniforms`, or with none the likeliest.
+        """
+        logprobs = kept = log_distribution(self.model, hidden, temperature)
+        probabilities = logprobs.exp()
+        if uniforms is None:
+            tokens = logprobs.argmax(dim=1, keepdim=True)
+        else:
+            kept = TopKLogitsWarper(top_k)(None, kept) if top_k else kept
+            kept = TopPLogitsWarper(top_p)(None, kept) if top_p else kept
+            cumulative = (probabilities if kept is logprobs else kept.exp()).cumsum(dim=1)
+            tokens = torch.searchsorted(cumulative, uniforms[:, None] * cumulative[:, -1:])
+            tokens = tokens.clamp(max=cumulative.shape[1] - 1)  # only a NaN lands past the end
+        entropy = -(probabilities * logprobs).sum(dim=1)
+        return tokens.squeeze(1), logprobs.gather(1, tokens).squeeze(1), entropy
 
 
 class PreallocatedLayer(DynamicLayer):
@@ -52,7 +96,7 @@ class PreallocatedLayer(DynamicLayer):
         self.length -= padding
 
 
-class Decoder:
+class Chunk:
     """One network's state while it decodes left-padded prompts."""
 
     def __init__(self, network: PreTrainedModel, lengths: list[int], new_tokens: int) -> None:
@@ -70,7 +114,6 @@ class Decoder:
         self.cache: Cache = own
         if self.preallocated:
             self.cache = Cache(layers=[PreallocatedLayer(capacity) for _ in own.layers])
-        self.fused = FusedQwen3(network) if type(path_of(network)) is FusedPath else None
         config = network.config
         self.takes_full_mask = (
             self.preallocated
@@ -82,8 +125,6 @@ class Decoder:
         """Feed [batch, new] tokens, and return the last one's hidden state [batch, width]."""
         start, self.seen = self.seen, self.seen + tokens.shape[1]
         positions = self.positions[:, start : self.seen].clamp(min=0)
-        if self.fused:
-            return self.fused(tokens, positions, self.cache)[:, -1]
         mask = self.positions[:, : self.seen] >= 0 if any(self.padding) else None
         if mask is not None and start > 0 and self.takes_full_mask:
             mask = mask[:, None, None]  # transformers would wait for the device to inspect it
@@ -129,11 +170,11 @@ class Decoder:
         self.seen -= common
 
 
-class ChunkDecoder:
-    """`SlotDecoder`'s interface over a `Decoder`, whose rows all have to start together."""
+class ChunkDecoder(Decoder):
+    """Its rows all have to start together."""
 
-    def __init__(self, network: PreTrainedModel, size: int) -> None:
-        self.network = network
+    def __init__(self, model: PreTrainedModel, size: int) -> None:
+        self.model, self.network = model, model.base_model
         self.size = self.room = size
 
     def admit(self, prompts: Sequence[Tokens], new_tokens: int) -> Tensor:
@@ -141,36 +182,18 @@ class ChunkDecoder:
         rows = [places.setdefault(tuple(prompt), len(places)) for prompt in prompts]
         width = max(map(len, places))
         padded = [[0] * (width - len(prompt)) + list(prompt) for prompt in places]
-        self.decoder, self.room = Decoder(self.network, list(map(len, places)), new_tokens), 0
-        hidden = self.decoder(torch.tensor(padded, device=self.network.device))
+        self.chunk, self.room = Chunk(self.network, list(map(len, places)), new_tokens), 0
+        hidden = self.chunk(torch.tensor(padded, device=self.network.device))
         if len(places) < len(rows):
-            self.decoder.repeat(rows)
+            self.chunk.repeat(rows)
         return hidden[rows]
 
     def step(self, tokens: Tensor) -> Tensor:
-        return self.decoder(tokens[:, None])
+        return self.chunk(tokens[:, None])
 
     def keep(self, rows: Sequence[int]) -> None:
         if rows:
-            self.decoder.keep(list(rows))
+            self.chunk.keep(list(rows))
         else:
-            del self.decoder
+            del self.chunk
             self.room = self.size
-
-
-@torch.no_grad()
-def check_decoding(model: PreTrainedModel) -> None:
-    """Refuse an architecture that ignores our cache or the padding, as recurrent ones do."""
-    if model.config.model_type in PLAIN_ATTENTION or type(path_of(model.base_model)) is KernelPath:
-        return
-    prompts, responses = [[1, 2, 3], [4]], [[5, 6], [5, 6]]
-    decoder = Decoder(model.base_model, [3, 1], 1)
-    with loading("a first response from the model"):
-        decoder(torch.tensor([[1, 2, 3], [0, 0, 4]], device=model.device))
-        decoded = decoder(torch.tensor([[5], [5]], device=model.device)).float()
-    expected = read(model, prompts, responses).hidden[1::2].float()
-    exact = model.dtype == torch.float32 and not torch.is_autocast_enabled(model.device.type)
-    require(
-        (decoded - expected).norm() <= (1e-3 if exact else 0.05) * expected.norm(),
-        f"{type(model).__name__} is not supported: decoding a padded batch changes its output",
-    )
