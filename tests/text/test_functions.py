@@ -1,5 +1,7 @@
 """Reward functions, as they are written for this package, for TRL and for verl."""
 
+import asyncio
+
 import pytest
 
 from sos_lightning.errors import UserError
@@ -52,7 +54,8 @@ async def awaited(completions, **kwargs):
         lambda **kwargs: [(kwargs["prompts"], kwargs["completions"]) == (["1+1"], ["R"])],
         awaited,
         lambda data_source, solution_str, ground_truth, extra_info=None: (
-            (data_source, solution_str, ground_truth, extra_info) == ("s", "R", "2", {})
+            (data_source, solution_str, ground_truth, extra_info)
+            == ("s", "R", "2", {"num_turns": 2})
         ),
         lambda solution_str, ground_truth, method="strict": {"score": ground_truth == "2"},
         lambda data_sources, solution_strs, ground_truths, extra_infos: [ground_truths == ["2"]],
@@ -77,10 +80,36 @@ def test_a_part_that_does_not_apply_adds_nothing(reward):
     def only(kind):
         return reward(lambda completions, task: [2.0 if one == kind else None for one in task])
 
-    total = WeightedSum({"math": only("math"), "code": only("code")}, {"code": 3})
+    parts = {"math": only("math"), "code": only("code"), "poem": only("poem")}
+    total = WeightedSum(parts, {"code": 3, "poem": 0})
     scores = score(total, [{"prompt": "a", "task": kind} for kind in ("math", "code", "poem")])
-    assert scores.values == [2, 6, 0]
-    assert scores.metrics == {"reward_math": [2, None, None], "reward_code": [None, 2, None]}
+    assert scores.values == [2, 6, None]
+    assert scores.metrics == {
+        "reward_math": [2, None, None],
+        "reward_code": [None, 2, None],
+        "reward_poem": [None, None, 2],
+    }
+
+
+def test_the_missing_end_penalty_shapes_known_scores_only(reward):
+    task = TextTask(reward(lambda p, r: [None, 1, 1]), missing_end_penalty=0.5)
+    scores = task.score([ROW] * 3, ["R"] * 3, [False, False, True])
+    assert (scores.values, scores.unshaped) == ([None, 0.5, 1], [None, 1, 1])
+
+
+def test_async_rewards_share_one_loop_and_wait_side_by_side(reward):
+    limit, both = asyncio.Semaphore(2), asyncio.Barrier(2)
+
+    async def for_verl(solution_str):
+        async with limit, asyncio.timeout(10):
+            await both.wait()
+            return 1
+
+    async def for_trl(completions):
+        return await asyncio.gather(*map(for_verl, completions))
+
+    total = WeightedSum({"verl": reward(for_verl), "trl": reward(for_trl)})
+    assert [score(total, [ROW] * 4).values for _ in range(2)] == [[2] * 4] * 2
 
 
 def test_the_named_keys_of_a_dict_are_logged(reward):

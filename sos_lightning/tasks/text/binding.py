@@ -1,8 +1,10 @@
 """Give a reward function the arguments that it names, as TRL, verl or this package would."""
 
 import asyncio
+import atexit
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from sos_lightning.errors import UserError, require
@@ -16,6 +18,7 @@ FROM_THE_LOOP = ("completion_ids", "trainer_state")
 _TRL = ("completions", *FROM_THE_LOOP)
 _VERL = ("solution_str", "data_source", "ground_truth", "extra_info")
 _VERL_BATCHED = tuple(f"{name}s" for name in _VERL)
+_TURNS = 2  # as verl counts them: the prompt, and one response
 
 
 class Binding:
@@ -67,7 +70,12 @@ class Binding:
         self, prompts: Sequence[Any], responses: Sequence[str], rows: Sequence[Row]
     ) -> Any:
         if self.verl:
-            return self._as_verl(responses, rows)
+            return _awaited(self._as_verl(responses, rows))
+        return _awaited(self._as_batch(prompts, responses, rows))
+
+    def _as_batch(
+        self, prompts: Sequence[Any], responses: Sequence[str], rows: Sequence[Row]
+    ) -> Any:
         names = dict.fromkeys(name for row in rows for name in row)
         by_position = self._by_position(names)
         given: dict[str, Any] = {
@@ -105,7 +113,8 @@ class Binding:
         for response, row in zip(responses, rows, strict=True):
             labels = row.get("reward_model")
             truth = (labels if isinstance(labels, Mapping) else row).get("ground_truth")
-            values = (response, row.get("data_source"), truth, dict(row.get("extra_info") or {}))
+            extra = {**(row.get("extra_info") or {}), "num_turns": _TURNS}
+            values = (response, row.get("data_source"), truth, extra)
             columns = {name: row.get(column_name(name)) for name in self._required(self.options)}
             each.append(columns | dict(zip(self.verl, values, strict=True)))
         if self.verl == _VERL_BATCHED:
@@ -127,8 +136,26 @@ class Binding:
             for name, value in given.items()
             if name not in taken and (self.takes_all or name in self.named)
         }
-        result = self.function(*first, **{**keywords, **self.options})
-        return asyncio.run(result) if inspect.iscoroutine(result) else result
+        return self.function(*first, **{**keywords, **self.options})
+
+
+def _awaited(result: Any) -> Any:
+    """The result of an async function. Those for single responses wait side by side."""
+    if isinstance(result, list) and result and all(map(inspect.iscoroutine, result)):
+        result = _gathered(result)
+    return _event_loop().run(result) if inspect.iscoroutine(result) else result
+
+
+async def _gathered(calls: list[Any]) -> list[Any]:
+    return await asyncio.gather(*calls)
+
+
+@cache
+def _event_loop() -> asyncio.Runner:
+    """One for all rewards and rounds: a client or a semaphore is bound to its first loop."""
+    runner = asyncio.Runner()
+    atexit.register(runner.close)
+    return runner
 
 
 def verl_scores(results: Any, metrics: Sequence[str]) -> tuple[list[Any], dict[str, list[Any]]]:

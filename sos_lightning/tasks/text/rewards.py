@@ -47,7 +47,7 @@ class Reward(ABC):
     def score(
         self, prompts: Sequence[Any], responses: Sequence[str], rows: Sequence[Row]
     ) -> Sequence[float | None] | Scores:
-        """A finite number for each response, or None where the reward does not apply.
+        """A finite number for each response, or None where it is unknown or does not apply.
 
         A prompt is text or a list of messages. `rows` hold the data's other columns, and the
         response's `completion_ids` and the `trainer_state`.
@@ -65,6 +65,9 @@ class Reward(ABC):
                 key: _numbers(scores.metrics.get(key), responses, f"{self.name} (its {key})")
                 for key in self.metrics
             },
+            unshaped=_numbers(scores.unshaped, responses, self.name)
+            if len(scores.unshaped)
+            else (),
         )
 
     @contextmanager
@@ -137,7 +140,8 @@ class FunctionReward(Reward):
 class WeightedSum(Reward):
     """Adds up other rewards. Each is logged before its weight, as `reward_<name>`.
 
-    A part that returns None for a response adds nothing to it, and is logged without it.
+    A part that returns None for a response adds nothing to it, and is logged without it. The sum is
+    None where every part with a weight is.
 
     Args:
         parts: The rewards, by name.
@@ -179,16 +183,21 @@ class WeightedSum(Reward):
     def score(
         self, prompts: Sequence[Any], responses: Sequence[str], rows: Sequence[Row]
     ) -> Scores:
-        totals: list[Any] = [None] * len(responses)
-        metrics: dict[str, Sequence[float | None]] = {}
-        for name, part in self.parts.items():
-            scores = part(prompts, responses, rows)
-            for index, value in enumerate(scores.values):
-                if value is not None:
-                    totals[index] = (totals[index] or 0.0) + self.weights[name] * value
-            series = (scores.values, *scores.metrics.values())
-            metrics.update(zip(_logged_as(name, part.metrics), series, strict=True))
-        return Scores(totals, metrics)
+        parts = [part(prompts, responses, rows) for part in self.parts.values()]
+        logged = [series for part in parts for series in (part.values, *part.metrics.values())]
+        return Scores(
+            self._totals([part.values for part in parts]),
+            dict(zip(self.metrics, logged, strict=True)),
+            unshaped=self._totals([part.unshaped or part.values for part in parts]),
+        )
+
+    def _totals(self, parts: list[Sequence[float | None]]) -> list[float | None]:
+        totals: list[float | None] = [None] * len(parts[0])
+        for weight, values in zip(self.weights.values(), parts, strict=True):
+            for index, value in enumerate(values):
+                if weight and value is not None:
+                    totals[index] = (totals[index] or 0.0) + weight * value
+        return totals
 
 
 def config_of(made: object, kind: type, **init_args: Any) -> dict[str, Any] | None:

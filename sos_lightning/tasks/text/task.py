@@ -268,10 +268,10 @@ class TextTask(Task):
         rows = [{**row, "trainer_state": self.trainer_state} for row in rows]
         scores = self.reward([row["prompt"] for row in rows], responses, rows)
         values = [
-            (value or 0.0) - (0 if has_end else self.missing_end_penalty)
+            value if value is None or has_end else value - self.missing_end_penalty
             for value, has_end in zip(scores.values, ended, strict=True)
         ]
-        return Scores(values, scores.metrics)
+        return Scores(values, scores.metrics, unshaped=scores.unshaped or scores.values)
 
     def score_sampled(
         self,
