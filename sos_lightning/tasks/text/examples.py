@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from sos_lightning.errors import require
-from sos_lightning.tasks.task import Example, Row
+from sos_lightning.tasks.episode import Example
+from sos_lightning.tasks.task import Row
 from sos_lightning.tasks.text import targets
 from sos_lightning.tasks.text.chat import Chat
 from sos_lightning.tasks.text.fields import is_target

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 
 from sos_lightning.errors import UserError, require
-from sos_lightning.tasks.task import Example
+from sos_lightning.tasks.episode import Example
 from sos_lightning.tasks.text.chat import squeezed
 from sos_lightning.tasks.text.fields import is_target
 from sos_lightning.tasks.text.messages import THOUGHTS, Message, shared_length

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 from sos_lightning.errors import UserError, require
 from sos_lightning.files.columns import column_name
 from sos_lightning.files.records import Record
-from sos_lightning.tasks.task import Example, Row, Rows, Scores, Split, Task
+from sos_lightning.tasks.episode import Example
+from sos_lightning.tasks.task import Row, Rows, Scores, Split, Task
 from sos_lightning.tasks.text.answers import checked_pattern, find_answer
 from sos_lightning.tasks.text.chat import DATE, Chat, ChatSettings
 from sos_lightning.tasks.text.examples import Tokenized, spaced
