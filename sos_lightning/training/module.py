@@ -70,6 +70,7 @@ class PolicyModule(LightningModule):
 
     critic_kind: CriticKind | None = None
     needs_reference = False
+    sampler_step: int | None  # the update whose weights the sampler has
 
     def __init__(
         self,
@@ -196,7 +197,7 @@ class PolicyModule(LightningModule):
             vars(self).pop(name, None)
         self.updater.reset()
         self.references.has_history = stage == "fit"
-        self.sampler_step: int | None = None  # the update whose weights the sampler has
+        self.sampler_step = None
         self.train_means: Means = Means()
         self.round_started: float | None = None
         self.within_round = False
