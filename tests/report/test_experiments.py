@@ -30,6 +30,7 @@ def test_every_experiment_can_be_reported(name, page):
             page(EXPERIMENTS / name)
         return
     text = page(EXPERIMENTS / name)
+    assert ('id="viewer"' in text) or not (EXPERIMENTS / name / "model").is_dir()
     assert f"<h1>{name}</h1>" in text
     assert re.search(r"<h2>Results</h2>\s*<h3>.*</h3>\s*<div class=.scroll", text)
 

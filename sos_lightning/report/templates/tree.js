@@ -69,7 +69,7 @@ function drawTree(title, root, branches, values) {
     const box = tree.getBoundingClientRect();
     if (now && now.right > box.right) tree.scrollLeft += now.right - box.right;
     if (now && now.left < box.left) tree.scrollLeft += now.left - box.left;
-    if (now && (now.top < box.top || now.bottom > box.bottom)) {
+    if (now && (now.top < box.top + heading.offsetHeight || now.bottom > box.bottom)) {
       tree.scrollTop += now.top - box.top - box.height / 2;
     }
   };
