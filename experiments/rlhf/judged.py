@@ -58,7 +58,7 @@ def main() -> None:
     results = {model: measure(own, rows["supervised"]) for model, own in rows.items()}
     write_json(parsed.out / "judged.json", results)
     stages = trials(read_groups([parsed.run]))
-    ppo = [stage for stage in stages if stage.stage == "ppo"]
+    ppo = [stage for stage in stages if stage.first.name == "ppo"]
     write_text(parsed.out / "curves.svg", draw_figure(reward_against_kl(ppo)))
     print(json.dumps(results, indent=1))
 

@@ -37,7 +37,7 @@ def compare_arms(folder: Path) -> list[str]:
             shown = _show(paired.estimate, "+.1%" if percent else "+.3f").replace("%", "")
             gap = [shown, paired.evidence]
         rows.append([arm.group, str(len(arm.seeds)), figure, *gap])
-    return [f"{first.stage}: {_words(first)}", *_aligned(rows)]
+    return [f"{first.first.name}: {_words(first)}", *_aligned(rows)]
 
 
 def _measure(trial: Trial) -> str:

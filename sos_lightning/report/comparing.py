@@ -8,7 +8,7 @@ from statistics import fmean
 
 from sos_lightning.evaluation.statistics import Estimate, over_problems, over_seeds, paired_test
 from sos_lightning.report.labels import SHARES, TEACHER, problem_set, rule
-from sos_lightning.report.reading import Outcomes, Run, Stage
+from sos_lightning.report.reading import Outcomes, Stage
 from sos_lightning.report.trials import Trial, best_taught
 
 _EQUAL = 1e-9
@@ -20,7 +20,6 @@ class Score:
 
     value: float
     outcomes: Outcomes | None
-    run: Run
     stage: Stage | None
     """None for a teacher."""
 
@@ -54,14 +53,9 @@ class Contest:
     measure: str
     problems: str
     rule: str
-    models: list[Entry]
-    """In the order of their stages."""
-    teachers: list[Entry]
-    """One or none."""
-
-    @property
-    def entries(self) -> list[Entry]:
-        return self.models + self.teachers
+    entries: list[Entry]
+    """In the order of their stages, and then any teacher."""
+    models: int
 
     @property
     def percent(self) -> bool:
@@ -74,7 +68,7 @@ class Contest:
     @property
     def best(self) -> int:
         """Of the models."""
-        return next(place for place in self.ranking if place < len(self.models))
+        return next(place for place in self.ranking if place < self.models)
 
     @cached_property
     def differences(self) -> list[list[Difference]]:
@@ -119,15 +113,14 @@ def measures(stage: Stage) -> list[str]:
 
 def entry(trial: Trial, measure: str) -> Entry:
     seeds = {}
-    for seed, run in trial.runs.items():
-        stage = run.stages[trial.stage]
+    for seed, stage in trial.stages.items():
         value, outcomes = _figures(stage).get(measure), stage.outcomes
         if outcomes and measure == "score":
             outcomes = replace(outcomes, scores=outcomes.rewards or outcomes.scores)
         elif measure not in ("accuracy", "val/reward", "test/reward"):
             outcomes = None  # they are not what this is the mean of
         if value is not None and isfinite(value):
-            seeds[seed] = Score(value, outcomes, run, stage)
+            seeds[seed] = Score(value, outcomes, stage)
     return Entry(trial.label, trial.source, seeds)
 
 
@@ -183,9 +176,9 @@ def _was_tested_against(ours: Score, theirs: Score) -> bool:
     if not (ours.stage and theirs.stage and (test := ours.stage.summary.get("against"))):
         return False
     gap = (ours.value - theirs.value) * ours.stage.summary["problems"]
-    named = ours.run.resolve(ours.stage.options.get("against"))
+    named = ours.stage.resolve(ours.stage.options.get("against"))
     fits = isclose(gap, test["gained"] - test["lost"], abs_tol=1e-6)
-    return fits and named == theirs.run.written_by(theirs.stage)
+    return fits and named == theirs.stage.written
 
 
 def _contests(trials: Sequence[Trial]) -> list[Contest]:
@@ -200,18 +193,17 @@ def _contests(trials: Sequence[Trial]) -> list[Contest]:
         name = f"chosen checkpoint's {name}" if chosen[0].first.is_training else name
         models = [model for trial in chosen if (model := entry(trial, measure)).seeds]
         teachers = [_teacher(taught)] if (taught := best_taught(chosen)) else []
-        found.append(Contest(name, problems, scorer, models, teachers))
+        found.append(Contest(name, problems, scorer, models + teachers, len(models)))
     return [contest for contest in found if contest.models and len(contest.entries) > 1]
 
 
 def _teacher(trial: Trial) -> Entry:
     seeds = {}
-    for seed, run in trial.runs.items():
-        stage = run.stages[trial.stage]
+    for seed, stage in trial.stages.items():
         if taught := stage.summary.get("teachers"):
             own = stage.outcomes
             own = replace(own, scores=own.teacher) if own and own.teacher else None
-            seeds[seed] = Score(taught["within_limits"]["accuracy"], own, run, None)
+            seeds[seed] = Score(taught["within_limits"]["accuracy"], own, None)
     return Entry(TEACHER, f"within the limits of {trial.label}", seeds)
 
 

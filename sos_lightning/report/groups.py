@@ -25,7 +25,7 @@ class Group:
 
     def by_seed(self) -> dict[str, Run]:
         """Under their values of the first seed that tells them all apart."""
-        for key in filter(_is_seed, self.runs[0].settings):
+        for key in filter(is_seed, self.runs[0].settings):
             named = {str(run.settings.get(key)): run for run in self.runs}
             if len(named) == len(self.runs):
                 return named
@@ -53,7 +53,11 @@ def read_groups(folders: Sequence[Path]) -> list[Group]:
         elif run := read_run(folder, name):
             _join(loose, run)
     require(groups or loose, f"{folders[0]} holds no run: its {RESULTS} is empty")
-    return groups + [Group(_shared_name(runs), runs) for runs in loose]
+    for runs in loose:
+        name = _shared_name(runs)
+        is_taken = any(group.name == name for group in groups)
+        groups.append(Group(f"{name} ({runs[0].folder})" if is_taken else name, runs))
+    return groups
 
 
 def title(folders: Sequence[Path]) -> str:
@@ -68,11 +72,11 @@ def title(folders: Sequence[Path]) -> str:
     return f"{', '.join(parts[:-1])} and {parts[-1]}"
 
 
-def unseeded_settings(run: Run) -> dict[str, Any]:
-    return {key: value for key, value in run.settings.items() if not _is_seed(key)}
+def _unseeded(run: Run) -> dict[str, Any]:
+    return {key: value for key, value in run.settings.items() if not is_seed(key)}
 
 
-def _is_seed(key: str) -> bool:
+def is_seed(key: str) -> bool:
     return key.rpartition(".")[2] in ("seed", "seed_everything")
 
 
@@ -115,7 +119,7 @@ def _sweep(folder: Path, name: str, among_others: bool) -> list[Group]:
     prefix = f"{name}/" if among_others else ""
     for part, variables in read_index(folder / SWEEP, "runs").items():
         if run := read_run(folder / part, prefix + part):  # later ones may not have started
-            varied = ",".join(f"{k}={v}" for k, v in variables.items() if not _is_seed(k))
+            varied = ",".join(f"{k}={v}" for k, v in variables.items() if not is_seed(k))
             varied = varied.removeprefix("arm=")
             groups.setdefault(prefix + varied if varied else name, []).append(run)
     require(groups, f"no run of the sweep in {folder} has started")
@@ -136,7 +140,7 @@ def _agree(first: Run, second: Run) -> bool:
     """But for their seeds. A run that is still going need agree only as far as it has come."""
     shorter, longer = sorted((first, second), key=lambda run: len(run.stages))
     if shorter.is_finished or list(shorter.stages) != list(longer.stages)[: len(shorter.stages)]:
-        return unseeded_settings(first) == unseeded_settings(second)
+        return _unseeded(first) == _unseeded(second)
     has_new_seed = any(longer.settings.get(key) != value for key, value in shorter.settings.items())
-    settings = unseeded_settings(longer)
-    return has_new_seed and all(settings.get(k) == v for k, v in unseeded_settings(shorter).items())
+    settings = _unseeded(longer)
+    return has_new_seed and all(settings.get(k) == v for k, v in _unseeded(shorter).items())

@@ -10,11 +10,11 @@ from sos_lightning.files.atomic import read_json, write_jsonl
 from sos_lightning.report.curves import CHARTED
 from sos_lightning.report.groups import read_groups
 from sos_lightning.report.reading import RECORDS, Run, Stage
-from sos_lightning.report.viewer import MOST_SAMPLES
 from sos_lightning.runs.names import CONFIG, METRICS, PROVENANCE, STAGES
 from sos_lightning.runs.results import RESULTS, read_results, write_results
 from sos_lightning.runs.sweep import SWEEP
 
+MOST_SAMPLES = 12
 _NEWLY_SOLVED, _LOST, _SEARCHES = 12, 4, 20
 
 
@@ -67,10 +67,7 @@ def _telling_problems(stages: Sequence[Stage]) -> dict[Stage, list[int]]:
 
 def _record(stage: Stage, problems: Sequence[int]) -> dict[str, Any]:
     provenance, outcomes = stage.output / PROVENANCE, stage.outcomes
-    metrics = [
-        {k: v for k, v in row.items() if k in CHARTED or k.startswith(("val/", "test/"))}
-        for row in stage.metrics
-    ]
+    metrics = [{k: v for k, v in row.items() if _is_kept(k)} for row in stage.metrics]
     parts = {
         "config": stage.config,
         "provenance": read_json(provenance) if provenance.is_file() else None,
@@ -86,11 +83,12 @@ def _record(stage: Stage, problems: Sequence[int]) -> dict[str, Any]:
         },
     }
     record = {key: value for key, value in stage.record.items() if key not in ("summary", "inputs")}
-    return (
-        {"stage": stage.name, "line": stage.options}
-        | record
-        | {k: v for k, v in parts.items() if v}
-    )
+    parts = {key: value for key, value in parts.items() if value}
+    return {"stage": stage.name, "line": stage.options} | record | parts
+
+
+def _is_kept(metric: str) -> bool:
+    return metric in CHARTED or metric.startswith(("val/", "test/"))
 
 
 def _digits(solved: Sequence[float | None]) -> str:

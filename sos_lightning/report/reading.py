@@ -5,6 +5,7 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from sos_lightning.tasks.search import Puzzle, puzzle_of
 RECORDS = "records.jsonl"
 """What `keeping.py` folds a run's other files into: a line a stage."""
 SEARCH_FIELDS = ("trace", "solved", "explored")
+_SAMPLE_FIELDS = ("prompt", "response", "reward")
 ANSWER_FIELDS = ("rendered_prompt", "responses", "rewards", "solved")
 
 
@@ -43,12 +45,29 @@ class Stage:
     summary: dict[str, Any]
     """Empty until the stage has finished."""
     options: dict[str, str]
-    output: Path
-    """Its folder, or the file of an `evaluate`."""
+    folder: Path
+    """Its run's."""
     record: dict[str, Any] = field(default_factory=dict)
     """Its entry in `stages.json`, or its line of `records.jsonl`."""
+    root: str = ""
+    """Where that folder was when the run was made."""
     had_hindsight: bool = False
     """Its summary told of a teacher that did not search, which is left out."""
+
+    @property
+    def output(self) -> Path:
+        """Its own folder, or the file of an `evaluate`."""
+        path = self.options.get(ROOT, self.options.get("out", f"{OUT}/{self.name}"))
+        return Path(path.replace(OUT, str(self.folder)))
+
+    @property
+    def written(self) -> Path:
+        """Its output, as another run's settings would have named it."""
+        alone = flatten(self.config).get(ROOT, f"{OUT}/{self.name}")
+        return self.resolve(self.options.get(ROOT, self.options.get("out", alone)))
+
+    def resolve(self, path: object) -> Path:
+        return Path(str(path).replace(OUT, self.root or str(self.folder)))
 
     @property
     def is_evaluation(self) -> bool:
@@ -79,15 +98,11 @@ class Stage:
     @cached_property
     def samples(self) -> list[Row]:
         if "samples" in self.record or not self.is_evaluation:
-            fields = ("prompt", "response", "reward")
-            return self.record.get("samples") or read_lines(self.output / SAMPLES, fields)
+            return self.record.get("samples") or read_lines(self.output / SAMPLES, _SAMPLE_FIELDS)
+        lines = [] if self.is_search else read_lines(self.output, ANSWER_FIELDS)
         return [
-            {
-                "prompt": a["rendered_prompt"],
-                "response": a["responses"][0],
-                "reward": a["rewards"][0],
-            }
-            for a in self._answers
+            {"prompt": prompt, "response": responses[0], "reward": rewards[0], "solved": solved}
+            for prompt, responses, rewards, solved in map(itemgetter(*ANSWER_FIELDS), lines)
         ]
 
     @property
@@ -110,12 +125,6 @@ class Stage:
             return None
 
     @cached_property
-    def _answers(self) -> list[Row]:
-        """The lines of an evaluation on a task that is no puzzle."""
-        is_own = self.is_evaluation and not self.is_search
-        return read_lines(self.output, ANSWER_FIELDS) if is_own else []
-
-    @cached_property
     def outcomes(self) -> Outcomes | None:
         if kept := self.record.get("outcomes"):
             scores, teacher = _numbers(kept["scores"]), _numbers(kept.get("teacher") or [])
@@ -125,10 +134,9 @@ class Stage:
             return Outcomes(problems, pick(lines, "solved"), pick(lines, "teacher_solved") or None)
         if rows := self.samples:
             prompts, rewards = _digest(row["prompt"] for row in rows), [r["reward"] for r in rows]
-            solved = [answer["solved"] for answer in self._answers]
-            return (
-                Outcomes(prompts, solved, rewards=rewards) if solved else Outcomes(prompts, rewards)
-            )
+            if self.is_evaluation:
+                return Outcomes(prompts, [row["solved"] for row in rows], rewards=rewards)
+            return Outcomes(prompts, rewards)
         return None
 
     def _key(self, line: Row, number: int) -> str:
@@ -166,7 +174,7 @@ class Stage:
 class Run:
     name: str
     stages: dict[str, Stage]
-    folder: Path = field(default_factory=Path)
+    folder: Path
 
     @property
     def is_finished(self) -> bool:
@@ -179,16 +187,6 @@ class Run:
             for stage in self.stages.values()
             for key, value in stage.settings.items()
         }
-
-    def resolve(self, path: object) -> Path:
-        """A path among the settings, as another run's settings would have named it."""
-        origin = next((s.origin for s in self.stages.values() if s.origin), str(self.folder))
-        return Path(str(path).replace(OUT, origin))
-
-    def written_by(self, stage: Stage) -> Path:
-        """The stage's output, named likewise."""
-        alone = flatten(stage.config).get(ROOT, f"{OUT}/{stage.name}")
-        return self.resolve(stage.options.get(ROOT, stage.options.get("out", alone)))
 
 
 def pick(records: Sequence[Mapping[str, Any]], *keys: str) -> list[Any]:
@@ -213,11 +211,14 @@ def read_run(folder: Path, name: str) -> Run | None:
     else:
         return None
 
-    stages = {stage: _stage(folder, stage, record) for stage, record in records.items()}
+    stages = {name: _stage(folder, name, record) for name, record in records.items()}
     finished = {stage.output for stage in stages.values()}
     for started in sorted(path.parent for path in folder.glob(f"*/{CONFIG}")):
         if started not in finished:
             stages.setdefault(started.name, _stage(folder, started.name, {}))
+    root = next((stage.origin for stage in stages.values() if stage.origin), "")
+    for stage in stages.values():
+        stage.root = root
     _leave_out_hindsight(list(stages.values()))
     return Run(name, stages, folder)
 
@@ -239,9 +240,9 @@ def _leave_out_hindsight(stages: Sequence[Stage]) -> None:
 def _stage(folder: Path, name: str, record: dict[str, Any]) -> Stage:
     summary = record.get("summary") or {}
     usual = {"out": f"{OUT}/{name}.jsonl"} if "interval" in summary else {}
-    options = record.get("line", usual or {ROOT: f"{OUT}/{name}"})
-    output = options.get(ROOT, options.get("out", f"{OUT}/{name}"))
-    return Stage(name, summary, options, Path(output.replace(OUT, str(folder))), record)
+    return Stage(
+        name, summary, record.get("line", usual or {ROOT: f"{OUT}/{name}"}), folder, record
+    )
 
 
 def _numbers(kept: str | list[float | None]) -> list[float | None]:

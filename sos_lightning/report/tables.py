@@ -8,7 +8,7 @@ from typing import Any
 
 from sos_lightning.evaluation.statistics import over_seeds
 from sos_lightning.report.curves import CHOOSERS
-from sos_lightning.report.groups import Group, unseeded_settings
+from sos_lightning.report.groups import Group, is_seed
 from sos_lightning.report.labels import SHARES, TEACHER, kind, rule
 from sos_lightning.report.reading import Stage, pick
 from sos_lightning.report.trials import Trial, best_taught, by_problem_set, split
@@ -27,27 +27,18 @@ class Cell:
     """From -1 to 1."""
 
 
-@dataclass
-class Table:
-    corner: str
-    columns: list[str]
-    rows: list[tuple[str, list[Cell]]]
+Table = dict[str, dict[str, Cell]]
+"""Each row's cells, by column."""
 
-    @classmethod
-    def of(cls, corner: str, rows: Sequence[tuple[str, dict[str, Cell]]]) -> "Table":
-        """Without the rows and columns that would be empty."""
-        filled = {name for _, cells in rows for name, cell in cells.items() if cell.text}
-        columns = [n for n in dict.fromkeys(n for _, cells in rows for n in cells) if n in filled]
-        body = [(label, [cells.get(name, Cell()) for name in columns]) for label, cells in rows]
-        return cls(corner, columns, [row for row in body if any(cell.text for cell in row[1])])
 
-    def __bool__(self) -> bool:
-        return bool(self.rows)
+def columns(table: Table) -> list[str]:
+    filled = {name for cells in table.values() for name, cell in cells.items() if cell.text}
+    return [n for n in dict.fromkeys(n for cells in table.values() for n in cells) if n in filled]
 
 
 def results(trials: Sequence[Trial]) -> Table:
     """Of evaluations on one set of problems, and of their teacher."""
-    rows = []
+    rows: Table = {}
     taught = [_share(pick(trial.summaries, "teachers", "within_limits")) for trial in trials]
     for trial, teacher in zip(trials, taught, strict=True):
         summaries = trial.summaries
@@ -65,13 +56,13 @@ def results(trials: Sequence[Trial]) -> Table:
             "Unscored": _count(pick(summaries, "responses"), "unscored"),
             "Seeds": _seeds(summaries),
         }
-        rows.append((trial.label, cells))
+        rows[trial.label] = cells
     if best := best_taught(trials):
         own = pick(best.summaries, "teachers")
         steps = _mean(pick(own, "steps_to_solution", "mean"), ".1f")
         cells = {"Accuracy": taught[trials.index(best)], "Steps to a solution": steps}
-        rows.append((TEACHER, cells | {"Seeds": _seeds(own)}))
-    return Table.of("Model", rows)
+        rows[TEACHER] = cells | {"Seeds": _seeds(own)}
+    return rows
 
 
 def measures(trials: Sequence[Trial]) -> list[tuple[str, str, Table]]:
@@ -84,12 +75,12 @@ def measures(trials: Sequence[Trial]) -> list[tuple[str, str, Table]]:
         return heading if stage.is_training else "Validations and tests", rules
 
     parts = split((trial for trial in trials if _measured(trial.first)), words)
-    return [(*key, table) for key, chosen in parts.items() if (table := _measures(chosen))]
+    return [(*key, _measures(chosen)) for key, chosen in parts.items()]
 
 
 def recorded_tests(groups: Sequence[Group]) -> Table:
     """What `evaluate --against` recorded, even of a model that this page does not hold."""
-    rows = []
+    rows: Table = {}
     runs = [run for group in groups for run in group.runs]
     for run in runs:
         for stage in filter(lambda stage: "against" in stage.summary, run.stages.values()):
@@ -101,22 +92,23 @@ def recorded_tests(groups: Sequence[Group]) -> Table:
                 "p": Cell(f"{test['p_value']:.2g}"),
             }
             name = ": ".join(filter(None, [run.name * (len(runs) > 1), stage.name]))
-            rows.append((name or run.name, cells))
-    return Table.of("Stage", rows)
+            rows[name or run.name] = cells
+    return rows
 
 
 def samples(trials: Sequence[Trial]) -> Table:
     """What each number of samples solves, and what it costs."""
-    rows = []
+    rows: Table = {}
     for trial in trials:
         for key, name in CHOOSERS.items():
             if found := pick(trial.summaries, key):
-                cells = {f"k = {k}": _share(found, k) for k in found[0]}
-                rows.append((f"{trial.long_label}: {name}", cells))
+                rows[f"{trial.long_label}: {name}"] = {
+                    f"k = {k}": _share(found, k) for k in found[0]
+                }
         if found := pick(trial.summaries, "tokens_at"):
             cells = {f"k = {k}": _mean(pick(found, k), ",.0f") for k in found[0]}
-            rows.append((f"{trial.long_label}: tokens a problem", cells))
-    return Table.of("Model", rows)
+            rows[f"{trial.long_label}: tokens a problem"] = cells
+    return rows
 
 
 def moves(trials: Sequence[Trial]) -> list[tuple[str, Table]]:
@@ -135,61 +127,59 @@ def moves(trials: Sequence[Trial]) -> list[tuple[str, Table]]:
 
 
 def errors(trials: Sequence[Trial]) -> Table:
-    rates: dict[str, dict[str, float]] = {}
-    for trial in trials:
-        found = [summary for summary in trial.summaries if "errors" in summary]
-        rates[trial.long_label] = {
-            sort: fmean(own["errors"][sort] / own["problems"] for own in found)
-            for sort in (found[0]["errors"] if found else ())
+    rates = {
+        trial.long_label: {
+            sort: fmean(own["errors"][sort] / own["problems"] for own in trial.summaries)
+            for sort in trial.first.summary["errors"]
         }
+        for trial in trials
+        if pick(trial.summaries, "errors")
+    }
     most = max((rate for row in rates.values() for rate in row.values()), default=0) or 1
-    rows = [
-        (label, {sort: Cell(f"{rate:.3f}", heat=-rate / most) for sort, rate in row.items()})
+    return {
+        label: {sort: Cell(f"{rate:.3f}", heat=-rate / most) for sort, rate in row.items()}
         for label, row in rates.items()
-    ]
-    return Table.of("Model", rows)
+    }
 
 
-def strategies(trials: Sequence[Trial], measure: str) -> Table:
+def strategies(trials: Sequence[Trial], measure: str, form: str = ".2f") -> Table:
     """A heat map of one of the `strategies` measures, with a column a strategy."""
-    return Table.of("Model", [(t.long_label, _by_strategy(t, measure, ".2f")) for t in trials])
+    rows: Table = {}
+    for trial in trials:
+        found = pick(trial.summaries, "strategies")
+        for name in found[0] if found else ():
+            if values := pick(found, name, measure):
+                cell = Cell(f"{fmean(values):{form}}", heat=fmean(values))
+                rows.setdefault(trial.long_label, {})[name] = cell
+    return rows
 
 
 def strategy_accuracies(trials: Sequence[Trial]) -> Table:
     """Stages with the same problems and limits share a row."""
-    rows = []
+    rows: Table = {}
     for measure in ("unlimited", "within_limits"):
         distinct: dict[tuple[tuple[str, Cell], ...], str] = {}
-        for trial in (trial for trial in trials if pick(trial.summaries, "strategies")):
-            distinct.setdefault((*_by_strategy(trial, measure, ".1%").items(),), trial.long_label)
-        for cells, label in distinct.items():
-            name = measure.replace("_", " ") + f", as for {label}" * (len(distinct) > 1)
-            rows.append((name, dict(cells)))
-    return Table.of("Search", rows)
+        for label, cells in strategies(trials, measure, ".1%").items():
+            distinct.setdefault(tuple(cells.items()), label)
+        for row, label in distinct.items():
+            rows[measure.replace("_", " ") + f", as for {label}" * (len(distinct) > 1)] = dict(row)
+    return rows
 
 
 def differing_settings(groups: Sequence[Group]) -> Table:
     """A stage that only one group has is named, and its settings are left out."""
     runs = {group.name: max(group.runs, key=lambda run: len(run.stages)) for group in groups}
-    shown = {
-        name: {"stages": ", ".join(run.stages) or "a single stage"} for name, run in runs.items()
-    }
+    rows = {"stages": {n: Cell(", ".join(r.stages) or "a single stage") for n, r in runs.items()}}
     for stage in dict.fromkeys(stage for run in runs.values() for stage in run.stages):
-        prefix = f"{stage}." if stage else ""
-        having = {name: unseeded_settings(r) for name, r in runs.items() if stage in r.stages}
-        keys = [prefix + key for name in having for key in runs[name].stages[stage].settings]
-        for name, settings in having.items():
-            shown[name] |= {key: str(settings.get(key, "unset")) for key in keys}
-    rows = []
-    for key in dict.fromkeys(key for values in shown.values() for key in values):
-        cells = {name: Cell(values[key]) for name, values in shown.items() if key in values}
-        if len(set(cells.values())) > 1:
-            rows.append((key, cells))
-    return Table.of("Setting", rows)
+        having = {n: r.stages[stage].settings for n, r in runs.items() if stage in r.stages}
+        for key in (key for own in having.values() for key in own if not is_seed(key)):
+            cells = {name: Cell(str(own.get(key, "unset"))) for name, own in having.items()}
+            rows[f"{stage}.{key}".lstrip(".")] = cells
+    return {key: cells for key, cells in rows.items() if len(set(cells.values())) > 1}
 
 
 def _measures(trials: Sequence[Trial]) -> Table:
-    rows = []
+    rows: Table = {}
     for trial in trials:
         finished = [stage for stage in trial.seeds if stage.summary or stage.measured]
         found = [row for stage in finished or trial.seeds if (row := _measured(stage))]
@@ -205,15 +195,8 @@ def _measures(trials: Sequence[Trial]) -> Table:
                 counts = pick(found, key)
                 cells[column] = Cell(f"{round(fmean(counts), 1):,.10g}" if counts else "")
         label = trial.long_label if finished else f"{trial.long_label} (unfinished)"
-        rows.append((label, cells | {"Seeds": _seeds(found)}))
-    return Table.of("Stage", rows)
-
-
-def _by_strategy(trial: Trial, measure: str, form: str) -> dict[str, Cell]:
-    found = pick(trial.summaries, "strategies")
-    cells = dict.fromkeys(found[0] if found else (), Cell())
-    means = {name: fmean(own) for name in cells if (own := pick(found, name, measure))}
-    return cells | {name: Cell(f"{mean:{form}}", heat=mean) for name, mean in means.items()}
+        rows[label] = cells | {"Seeds": _seeds(found)}
+    return rows
 
 
 def _count(responses: Records, key: str) -> Cell:
@@ -231,14 +214,13 @@ def _saving(records: Records) -> Cell:
 
 def _moves(models: Sequence[tuple[str, Records]]) -> Table:
     sorts = sorted({sort for _, seeds in models for seed in seeds for sort in seed})
-    rows, firsts = [], dict[str, float]()
+    rows, firsts = Table(), dict[str, float]()
     for label, seeds in filter(lambda model: model[1], models):
         shares = {sort: fmean(seed.get(sort, 0) for seed in seeds) for sort in sorts}
         changes = {sort: f"{100 * (shares[sort] - first):+.1f}" for sort, first in firsts.items()}
-        cells = {s: Cell(f"{share:.1%}", changes.get(s, ""), share) for s, share in shares.items()}
-        rows.append((label, cells))
+        rows[label] = {s: Cell(f"{x:.1%}", changes.get(s, ""), x) for s, x in shares.items()}
         firsts = firsts or shares
-    return Table.of("Model", rows)
+    return rows
 
 
 def _is_shown(key: str) -> bool:

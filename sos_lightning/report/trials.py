@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sos_lightning.report.groups import Group
-from sos_lightning.report.labels import problem_set, rule
-from sos_lightning.report.reading import Run, Stage, pick
+from sos_lightning.report.labels import TEACHER, problem_set, rule
+from sos_lightning.report.reading import Stage, pick
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -23,8 +23,7 @@ class Trial:
     """One stage of a group: a row of a table, or a line on a chart."""
 
     group: str
-    stage: str
-    runs: dict[str, Run]
+    stages: dict[str, Stage]
     """Under their seeds."""
     source: str
     """Where to find it."""
@@ -40,19 +39,14 @@ class Trial:
     def seeds(self) -> list[Stage]:
         """A stage that a sweep ran once for several seeds counts once."""
         made: dict[object, Stage] = {}
-        for run in self.runs.values():
-            stage = run.stages[self.stage]
+        for stage in self.stages.values():
             by = stage.record.get("shared_with")
-            made.setdefault(run.folder.with_name(by) if by else run.folder, stage)
+            made.setdefault(stage.folder.with_name(by) if by else stage.folder, stage)
         return list(made.values())
 
     @property
     def first(self) -> Stage:
         return self.seeds[0]
-
-    @property
-    def run(self) -> Run:
-        return next(iter(self.runs.values()))
 
     @property
     def summaries(self) -> list[dict[str, Any]]:
@@ -68,15 +62,16 @@ class Trial:
         """The one that it measures."""
         options, settings = self.first.options, self.first.settings
         path = options.get("ckpt_path") or settings.get("model.policy.path") or options.get("model")
-        return self.run.resolve(path) if path and self.measures else None
+        return self.first.resolve(path) if path and self.measures else None
 
 
 def trials(groups: Sequence[Group]) -> list[Trial]:
     kept: dict[Trial, Trial] = {}  # each, and the one that stands for it
     every = every_trial(groups)
     for trial in sorted(every, key=lambda trial: trial.measures):
-        makers = [t for t in kept if t.first.is_training and _wrote(t, trial.model)]
-        maker = min(makers, key=lambda t: t.run is not trial.run, default=None)
+        places = [trial.model, *trial.model.parents] if trial.model else []
+        makers = [t for t in kept if t.first.is_training and t.first.written in places]
+        maker = min(makers, key=lambda t: t.first.folder != trial.first.folder, default=None)
         trial.maker = maker and kept[maker]
         kept[trial] = next((t for t in kept.values() if _repeats(trial, t)), trial)
         if kept[trial] is not trial:
@@ -91,9 +86,11 @@ def every_trial(groups: Sequence[Group]) -> list[Trial]:
     found = []
     for group in groups:
         for stage in dict.fromkeys(stage for run in group.runs for stage in run.stages):
-            runs = {seed: run for seed, run in group.by_seed().items() if stage in run.stages}
+            own = {
+                seed: r.stages[stage] for seed, r in group.by_seed().items() if stage in r.stages
+            }
             source = f"{group.name}: {stage}" if stage and len(groups) > 1 else stage or group.name
-            found.append(Trial(group.name, stage, runs, source))
+            found.append(Trial(group.name, own, source))
     return found
 
 
@@ -118,10 +115,6 @@ def best_taught(trials: Sequence[Trial]) -> Trial | None:
         return len(accuracies), sum(accuracies)
 
     return max((t for t in trials if pick(t.summaries, "teachers")), key=strength, default=None)
-
-
-def _wrote(trial: Trial, path: Path | None) -> bool:
-    return path is not None and path.is_relative_to(trial.run.written_by(trial.first))
 
 
 def _repeats(ours: Trial, theirs: Trial) -> bool:
@@ -149,7 +142,7 @@ def _repeats(ours: Trial, theirs: Trial) -> bool:
     if results(ours) == results(theirs):  # a copy of a model goes by another path
         return True
     problems = [s.outcomes and s.outcomes.problems for s in (first, second)]
-    alike = way(first) == way(second) and ours.runs.keys() == theirs.runs.keys()
+    alike = way(first) == way(second) and ours.stages.keys() == theirs.stages.keys()
     return ours.model == theirs.model and alike and bool(problems[0]) and problems[0] == problems[1]
 
 
@@ -158,13 +151,13 @@ def _name(trials: Sequence[Trial]) -> None:
 
     def choose(names: dict[Trial, str]) -> None:
         grouped = {trial: f"{trial.group}: {name}" for trial, name in names.items()}
-        counts = Counter([*names.values(), *grouped.values()])
+        counts = Counter([TEACHER, *names.values(), *grouped.values()])
         for trial, name in names.items():
             unique = (each for each in (name, grouped[trial]) if counts[each] == 1)
             trial.label = next(unique, trial.source)
 
     def own(trial: Trial) -> str:
-        return trial.first.record.get("label") or trial.stage or trial.group
+        return trial.first.record.get("label") or trial.first.name or trial.group
 
     choose({trial: own(trial) for trial in trials if trial.first.is_training})
     measuring = [trial for trial in trials if trial.measures]

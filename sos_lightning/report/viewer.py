@@ -4,7 +4,6 @@ import base64
 import gzip
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from math import isfinite
 from typing import Any
@@ -17,19 +16,9 @@ from sos_lightning.tasks.search import view
 from sos_lightning.tasks.search.tree import Tree
 
 MOST_PROBLEMS, MOST_SEARCHES, MOST_STEPS = 5_000, 40_000, 500
-MOST_SAMPLES, _MOST_CHARACTERS = 12, 1000
 
 Column = tuple[str, Stage]
 """A model's label, and the stage that holds its answers."""
-
-
-@dataclass
-class SampleSet:
-    name: str
-    stages: list[str]
-    total: int
-    rows: list[tuple[str, list[tuple[str, float | None]]]]
-    """A prompt, with each stage's response and reward."""
 
 
 def search_sets(trials: Sequence[Trial]) -> list[dict[str, Any]]:
@@ -39,17 +28,8 @@ def search_sets(trials: Sequence[Trial]) -> list[dict[str, Any]]:
     return [_search_set(name, columns, most) for name, columns in sets.items()]
 
 
-def sample_sets(trials: Sequence[Trial]) -> list[SampleSet]:
-    sets = []
-    for name, columns in _on_the_same_problems(trials, lambda stage: stage.samples).items():
-        answers = zip(*(stage.samples for _, stage in columns), strict=False)
-        rows = [
-            (_clip(row[0]["prompt"]), [(_clip(a["response"]), a["reward"]) for a in row])
-            for row in islice(answers, MOST_SAMPLES)
-        ]
-        total = max(len(stage.outcomes.scores) for _, stage in columns if stage.outcomes)
-        sets.append(SampleSet(name, [label for label, _ in columns], total, rows))
-    return sets
+def sample_sets(trials: Sequence[Trial]) -> dict[str, list[Column]]:
+    return _on_the_same_problems(trials, lambda stage: stage.samples)
 
 
 def _on_the_same_problems(
@@ -58,8 +38,8 @@ def _on_the_same_problems(
     """Of several seeds, the first that can be shown."""
     alike: dict[tuple[str, str], tuple[str, str, list[Column]]] = {}
     for trial in trials:
-        for value, run in trial.runs.items():
-            if can_be_shown(stage := run.stages[trial.stage]) and stage.outcomes:
+        for value, stage in trial.stages.items():
+            if can_be_shown(stage) and stage.outcomes:
                 scorer = "" if stage.is_search else rule(stage, "val/reward")
                 words = [problem_set(stage), f"seed {value}" * (len(trial.seeds) > 1), scorer]
                 fresh = (", ".join(filter(None, words)), trial.source, list[Column]())
@@ -135,7 +115,3 @@ def _search(line: Row, tree: Tree) -> dict[str, Any]:
 def _pack(value: object) -> str:
     text = json.dumps(value, separators=(",", ":"), allow_nan=False)
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
-
-
-def _clip(text: str) -> str:
-    return text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "..."

@@ -15,6 +15,7 @@ from sos_lightning.report.chart import Chart
 from sos_lightning.report.comparing import contests
 from sos_lightning.report.drawing import Drawing, draw, draw_figure
 from sos_lightning.report.groups import Group, read_groups, title
+from sos_lightning.report.keeping import MOST_SAMPLES
 from sos_lightning.report.labels import RL
 from sos_lightning.report.reading import pick
 from sos_lightning.report.trials import by_problem_set, trials
@@ -68,6 +69,7 @@ def _page(groups: Sequence[Group], title: str) -> str:
         settings=tables.differing_settings(groups),
         searches=viewer.search_sets(rows),
         samples=viewer.sample_sets(rows),
+        most_samples=MOST_SAMPLES,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -96,5 +98,6 @@ def _render(template: str, **values: object) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.filters["columns"], environment.globals["Cell"] = tables.columns, tables.Cell
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template(template).render(values)

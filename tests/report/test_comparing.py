@@ -108,7 +108,7 @@ def test_a_sweeps_arms_are_tabled_against_the_first(make_run, summarize, tmp_pat
 
     for seed in (1, 2):  # a stage that ran once is one seed
         summarize(tmp_path / f"arm=b,seed={seed}", "before", {"shared_with": "arm=b,seed=0"})
-    before = [t for t in trials(read_groups([tmp_path])) if t.stage == "before"]
+    before = [t for t in trials(read_groups([tmp_path])) if t.first.name == "before"]
     assert [len(trial.seeds) for trial in before] == [1, 3]
 
 

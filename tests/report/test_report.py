@@ -30,7 +30,7 @@ def unpack(text):
 
 
 def cell(table, row, column):
-    found = dict(table.rows)[row][table.columns.index(column)]
+    found = table[row][column]
     return found.text, found.note
 
 
@@ -45,12 +45,18 @@ def test_runs_that_differ_only_in_seed_are_averaged(make_run):
     groups = read_groups([*seeds, make_run("other", lambda_=2, problems=20)])
     table = tables.results(trials(groups))
     assert cell(table, "s0 + s1 + s2: after", "Accuracy") == ("50.0%", "37.6% to 62.4%")
-    assert [key for key, _ in tables.differing_settings(groups).rows] == ["apa.model.lambda_"]
+    assert list(tables.differing_settings(groups)) == ["apa.model.lambda_"]
 
 
 def test_a_repeat_of_one_seed_is_not_a_further_seed(make_run):
     first, second = make_run("a/run"), make_run("b/run")
     assert [group.name for group in read_groups([first, second, first])] == ["a/run", "b/run"]
+
+
+def test_experiments_whose_folders_differ_only_in_seed_keep_their_own_rows(make_run, tmp_path):
+    for seed in range(4):
+        make_run(f"all/seed={seed}", seed, lambda_=seed // 2)
+    assert len(tables.results(trials(read_groups([tmp_path / "all"])))) == 4
 
 
 def test_a_sweep_is_grouped_by_its_values_and_may_be_unfinished(make_run, tmp_path):
@@ -184,7 +190,7 @@ def test_a_task_with_no_reward_is_charted_by_its_loss(tmp_path):
     write_json(tmp_path / "config.yaml", {"model": {"task": {"reward": None}}})
     ((chart,),) = learning_curves(rows := trials(read_groups([tmp_path])))
     ((*_, table),) = tables.measures(rows)
-    assert (chart.title, table.columns) == ("Training: val/loss", ["val/loss", "At update"])
+    assert (chart.title, tables.columns(table)) == ("Training: val/loss", ["val/loss", "At update"])
 
 
 def test_text_runs_show_samples_before_and_after(make_text_run, page):

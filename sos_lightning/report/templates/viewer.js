@@ -2,15 +2,18 @@
 // The search viewer: choose two models and a problem, and play their searches.
 const sets = JSON.parse(byId("searches").textContent);
 const STEP_MILLISECONDS = 350;
-// Each takes the problem, the first model's search and the second's.
+// Each has its words, where A and B are the models, and a test of the problem and their searches.
 const FILTERS = {
-  all: () => true,
-  solved: (problem, first, second) => second.solved,
-  failed: (problem, first, second) => !second.solved,
-  "newly solved": (problem, first, second) => second.solved && !first.solved,
-  lost: (problem, first, second) => first.solved && !second.solved,
-  "beyond the teacher": (problem, first, second) => second.solved && second.taught === false,
-  difficult: (problem) => problem.difficult,
+  all: [() => "All problems", () => true],
+  solved: [(A, B) => `Solved by ${B}`, (problem, a, b) => b.solved],
+  failed: [(A, B) => `Not solved by ${B}`, (problem, a, b) => !b.solved],
+  "newly solved": [(A, B) => `Solved by ${B}, and not by ${A}`, (problem, a, b) => b.solved && !a.solved],
+  lost: [(A, B) => `Solved by ${A}, and not by ${B}`, (problem, a, b) => a.solved && !b.solved],
+  "beyond the teacher": [
+    (A, B) => `Solved by ${B}, and not by the teacher within the same limits`,
+    (problem, a, b) => b.solved && b.taught === false,
+  ],
+  difficult: [() => "Not solved by any of the strategies", (problem) => problem.difficult],
 };
 const unpacked = new Map();
 let view = null; // the choices on show, as the address names them
@@ -70,18 +73,6 @@ function showFilters(kept, filter, isPair) {
   }
 }
 
-function describe(filter, first, second) {
-  return {
-    all: "All problems",
-    solved: `Solved by ${second}`,
-    failed: `Not solved by ${second}`,
-    "newly solved": `Solved by ${second}, and not by ${first}`,
-    lost: `Solved by ${first}, and not by ${second}`,
-    "beyond the teacher": `Solved by ${second}, and not by the teacher within the same limits`,
-    difficult: "Not solved by any of the strategies",
-  }[filter];
-}
-
 async function showViewer(chosen) {
   const turn = ++turns;
   const set = sets[fill("set", sets.map(({ name }) => name), chosen.get("set"), 0)];
@@ -97,7 +88,7 @@ async function showViewer(chosen) {
   const pair = ({ number }) => [firsts[number], seconds[number]];
   const held = set.sorted.filter((problem) => pair(problem).every(Boolean));
   const kept = Object.fromEntries(
-    Object.entries(FILTERS).map(([name, holds]) => [name, held.filter((p) => holds(p, ...pair(p)))]),
+    Object.entries(FILTERS).map(([name, [, holds]]) => [name, held.filter((p) => holds(p, ...pair(p)))]),
   );
   const usual = !chosen.has("problem") && kept["newly solved"].length ? "newly solved" : "all";
   const filter = Object.hasOwn(FILTERS, chosen.get("filter")) ? chosen.get("filter") : usual;
@@ -117,7 +108,7 @@ async function showViewer(chosen) {
   const count = (number) => number.toLocaleString("en");
   const which = first.kept || second.kept ? "picked ones, so these counts are no rates" : "the first";
   byId("shown").textContent =
-    `${describe(filter, first.label, second.label)}: ${count(kept[filter].length)}. The set is ${set.name}.` +
+    `${FILTERS[filter][0](first.label, second.label)}: ${count(kept[filter].length)}. The set is ${set.name}.` +
     (find ? ` “${find}” matches ${count(listed.length)} of those.` : "") +
     (held.length < set.total ? ` This page holds ${count(held.length)} of its problems: ${which}.` : "");
 
