@@ -56,7 +56,7 @@ def read_groups(folders: Sequence[Path]) -> list[Group]:
     for runs in loose:
         name = _shared_name(runs)
         is_taken = any(group.name == name for group in groups)
-        groups.append(Group(f"{name} ({runs[0].folder})" if is_taken else name, runs))
+        groups.append(Group(f"{name} ({runs[0].name})" if is_taken else name, runs))
     return groups
 
 

@@ -22,7 +22,7 @@ from sos_lightning.report.curves import (
 )
 from sos_lightning.report.drawing import draw, draw_figure
 from sos_lightning.report.groups import read_groups
-from sos_lightning.report.trials import trials
+from sos_lightning.report.trials import by_problem_set, trials
 
 
 def unpack(text):
@@ -56,7 +56,8 @@ def test_a_repeat_of_one_seed_is_not_a_further_seed(make_run):
 def test_experiments_whose_folders_differ_only_in_seed_keep_their_own_rows(make_run, tmp_path):
     for seed in range(4):
         make_run(f"all/seed={seed}", seed, lambda_=seed // 2)
-    assert len(tables.results(trials(read_groups([tmp_path / "all"])))) == 4
+    (evaluations,) = by_problem_set(trials(read_groups([tmp_path / "all"]))).values()
+    assert len(tables.results(evaluations)) == 4
 
 
 def test_a_sweep_is_grouped_by_its_values_and_may_be_unfinished(make_run, tmp_path):
