@@ -104,3 +104,21 @@ def test_a_reward_is_named_by_all_that_sets_its_scale():
     parts = {"a": judge, "b": {"class_path": "a.Brevity"}, "logged": {"class_path": "a.Other"}}
     total = {"init_args": {"parts": parts, "weights": {"b": 0.5, "logged": 0}}}
     assert name_reward(total) == "stars (0) + 0.5 * Brevity"
+
+
+def test_an_unknown_reward_is_counted_and_left_out(evaluate, tmp_path, capsys):
+    evaluate(Given([None, -1, 1, 1]), out="other.jsonl")
+    options = ["--samples=2", "--temperature=1", "--against", tmp_path / "other.jsonl"]
+    summary, lines = evaluate(Given([1, 1, None, -3]), *options)
+    assert (lines[2]["rewards"], lines[2]["solved"]) == ([None, None], None)
+    assert (summary["scored"], summary["responses"]["unscored"]) == (3, 2)
+    figures = summary["score"], summary["accuracy"], summary["pass_at"]["2"]
+    assert figures == pytest.approx((-1 / 3, 2 / 3, 2 / 3))
+    assert (summary["against"]["gained"], summary["against"]["lost"]) == (1, 1)
+    assert "2 responses got a reward of None" in capsys.readouterr().out
+
+
+def test_with_no_known_reward_there_is_no_accuracy_and_the_responses_are_kept(evaluate, tmp_path):
+    with pytest.raises(UserError, match="None for all 2 problems"):
+        evaluate(Given([None, None]))
+    assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 2
