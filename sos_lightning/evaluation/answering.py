@@ -12,9 +12,9 @@ from sos_lightning.evaluation.searching import draws
 from sos_lightning.evaluation.statistics import accuracy
 from sos_lightning.evaluation.summary import by_samples, criterion, first_samples, name_reward
 from sos_lightning.models import Policy
-from sos_lightning.models.packing import Tokens, in_micro_batches
+from sos_lightning.models.packing import in_micro_batches
 from sos_lightning.rollout import Sampling, play
-from sos_lightning.tasks import Row, Task
+from sos_lightning.tasks import Row, Segment, Task
 from sos_lightning.tasks.text import TextTask
 
 _READ_TOKENS = 2048
@@ -47,7 +47,8 @@ def answer(
         asked = [rows[place] for place, _ in batch]
         episodes = play(policy, task, asked, sampling, [(seed, *draw) for draw in batch])
         drawn, scores = episodes.samples, episodes.scores
-        values = policy.critic and _final_values(policy, episodes.prompts, drawn.responses)
+        lasts = [episode.segments[-1] for episode in episodes.each]
+        values = policy.critic and _final_values(policy, lasts)
         for index, (row, text) in enumerate(zip(asked, episodes.texts, strict=True)):
             score = _number(scores.values[index])
             metrics = {name: _number(own[index]) for name, own in scores.metrics.items()}
@@ -63,7 +64,7 @@ def answer(
                 "metrics": metrics,
                 "solved": solved,
                 "tokens": len(drawn.responses[index]),
-                "truncated": not drawn.ended[index],
+                "truncated": episodes.each[index].cut_off,
             }
             if samples > 1:
                 line["sample"] = batch[index][1]
@@ -113,17 +114,14 @@ def summarize(task: Task, lines: Sequence[Row], samples: int) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def _final_values(
-    policy: Policy, prompts: Sequence[Tokens], responses: Sequence[Tokens]
-) -> list[float]:
+def _final_values(policy: Policy, segments: Sequence[Segment]) -> list[float]:
     """The critic's value after each response's last token.
 
     An end token is not read: it says nothing, and training never values what follows it.
     """
     ends = policy.end_tokens
     texts = [
-        [*prompt, *(response[:-1] if response[-1] in ends else response)]
-        for prompt, response in zip(prompts, responses, strict=True)
+        [*s.context, *(s.response[:-1] if s.response[-1] in ends else s.response)] for s in segments
     ]
     unread = [[0]] * len(texts)  # a value comes before a token, whichever that is
     values = in_micro_batches(

@@ -87,6 +87,11 @@ class Stage:
     def is_training(self) -> bool:
         return not self.measured and bool(self.metrics or self.config or "best" in self.summary)
 
+    @property
+    def kept_its_start(self) -> bool:
+        """No trained model did better in validation."""
+        return pick([self.summary], "best", "step") == [0]
+
     def is_placeholder(self, metric: str) -> bool:
         """A text task that has no reward logs one of 0."""
         return metric.endswith("/reward") and self.settings.get("model.task.reward", "") is None

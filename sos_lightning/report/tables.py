@@ -194,6 +194,9 @@ def _measures(trials: Sequence[Trial]) -> Table:
             for column, key in (("At update", "step"), ("Swaps by then", "reference/swaps")):
                 counts = pick(found, key)
                 cells[column] = Cell(f"{round(fmean(counts), 1):,.10g}" if counts else "")
+            if starts := sum(stage.kept_its_start for stage in finished):
+                seeds = f", in {starts} of {len(finished)} seeds" * (len(finished) > 1)
+                cells["At update"] = Cell(cells["At update"].text, f"the starting model{seeds}")
         label = trial.long_label if finished else f"{trial.long_label} (unfinished)"
         rows[label] = cells | {"Seeds": _seeds(found)}
     return rows

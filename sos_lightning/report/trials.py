@@ -173,6 +173,8 @@ def _name(trials: Sequence[Trial]) -> None:
             path = trial.model and "/".join(trial.model.parts[-2:])
             model = trial.maker.label if trial.maker else path or own(trial)
             names[trial] = trial.first.record.get("label") or ", ".join([model, *options])
+            if trial.maker and all(stage.kept_its_start for stage in trial.maker.seeds):
+                names[trial] += " (its starting model)"
         choose(names)
     labels = Counter(trial.label for trial in measuring)
     for trial in trials:

@@ -186,6 +186,14 @@ def test_preference_stages_get_their_own_charts_and_a_judge_is_set_against_kl(tm
     assert "val/reward_judge against KL" in (tmp_path / "curves.svg").read_text()
 
 
+def test_the_page_says_when_the_starting_model_was_the_best(make_run, summarize, page):
+    folder = make_run()
+    summarize(folder, "after", {"line": {"model": "<out>/apa/model"}})
+    assert "starting model" not in page(folder)
+    summarize(folder, "apa", best={"step": 0, "val/reward": 0.5})
+    assert re.search(r"apa \(its starting model\).*the starting model", page(folder), re.DOTALL)
+
+
 def test_a_task_with_no_reward_is_charted_by_its_loss(tmp_path):
     write_jsonl(tmp_path / "metrics.jsonl", [{"step": 1, "val/reward": 0.0, "val/loss": 2.0}])
     write_json(tmp_path / "config.yaml", {"model": {"task": {"reward": None}}})
