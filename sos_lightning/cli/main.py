@@ -4,16 +4,20 @@ A command is a module with `parse(arguments)`, which checks what it can without 
 and `execute(parsed)`, which does it and returns a summary for `results.json`.
 """
 
+import gc
 import importlib
+import io
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from types import FrameType
 from typing import Any
 
 from sos_lightning.errors import Interrupted, UserError, require
+from sos_lightning.runs.heartbeat import heartbeat
+from sos_lightning.runs.workers import interrupt
 
 COMMANDS = {
     "run": "Run a recipe's stages in order; the same line again resumes it",
@@ -38,8 +42,22 @@ def prepare(line: Sequence[str]) -> Callable[[], dict[str, Any]]:
     require(name in COMMANDS, f"unknown command {name!r}: choose from {', '.join(COMMANDS)}")
     if name in ("fit", "validate", "test"):
         name, arguments = "trainer", list(line)
-    command = importlib.import_module(f"sos_lightning.cli.{name}")
+    with importing():
+        command = importlib.import_module(f"sos_lightning.cli.{name}")
     return partial(command.execute, command.parse(arguments))
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Libraries' objects stay for good. Not to look for garbage among them saves two seconds."""
+    modules = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules:
+            gc.freeze()
+        gc.enable()
 
 
 def main() -> None:
@@ -48,17 +66,16 @@ def main() -> None:
         print("usage: sos-lightning COMMAND [--help] ...\n")
         print("\n".join(f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items()))
         sys.exit(0 if line else 2)
-    signal.signal(signal.SIGTERM, _stop)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # a log file shows each line as it comes
+    signal.signal(signal.SIGTERM, interrupt)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, _stop)  # Lightning would swallow a KeyboardInterrupt
+        signal.signal(signal.SIGINT, interrupt)  # Lightning would swallow a KeyboardInterrupt
     try:
-        prepare(line)()
+        with heartbeat():
+            prepare(line)()
     except Interrupted as stop:
         print(f"\nStopped. To go on: sos-lightning {shlex.join(line)}", file=sys.stderr)
         sys.exit(stop.code)
     except (UserError, OSError) as error:
         sys.exit(f"error: {' '.join(str(error).split())}")
-
-
-def _stop(number: int, frame: FrameType | None) -> None:
-    raise Interrupted(number)

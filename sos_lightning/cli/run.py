@@ -6,20 +6,24 @@ stage's command, such as --pretrain.trainer.max_steps 500.
 
 import argparse
 import os
+import re
 import shlex
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from sos_lightning.cli.main import prepare
-from sos_lightning.cli.parsing import Parser
-from sos_lightning.cli.printing import show_accuracy
+from sos_lightning.cli.main import importing, prepare
+from sos_lightning.cli.parsing import Parser, positive
+from sos_lightning.cli.printing import printable, show_accuracy
 from sos_lightning.errors import require
 from sos_lightning.files.atomic import read_json
 from sos_lightning.files.lock import locked, require_unused
 from sos_lightning.files.shipped import find_recipe
-from sos_lightning.runs.recipe import Stage, read_recipe
-from sos_lightning.runs.sweep import SWEEP, combinations, record_sweep
+from sos_lightning.runs.recipe import Stage, read_arms, read_recipe
+from sos_lightning.runs.sweep import ARM, SWEEP, combinations, record_sweep
+
+Overrides = dict[str, str]
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -32,7 +36,16 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         metavar="KEY=A,B",
         help="run once for each value, such as seed=0,1,2; given twice, for each combination",
     )
-    own, overrides = _split(arguments)
+    parser.add_argument(
+        "--arm",
+        metavar="NAME [KEY=VALUE ...]",
+        help="run a variant with overrides of its own, or one of the recipe's arms; can be "
+        "repeated, and each is compared with the first",
+    )
+    parser.add_argument(
+        "--jobs", type=positive, help="the most runs at once (default: one for each core)"
+    )
+    own, overrides, given_arms = _split(arguments)
     parsed = parser.parse_args(own)
     require(
         "TORCHELASTIC_RUN_ID" not in os.environ and int(os.environ.get("SLURM_PROCID", 0)) == 0,
@@ -40,41 +53,59 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     path = find_recipe(parsed.recipe)
     parsed.out = parsed.out or Path("logs", path.stem)
-    parsed.swept = combinations(parsed.sweep) if parsed.sweep else {}
-    folders = {parsed.out / name: values for name, values in parsed.swept.items()}
-    parsed.runs = {
-        folder: read_recipe(path, overrides | values)
-        for folder, values in (folders or {parsed.out: {}}).items()
-    }
+    arms = read_arms(path)
+    names = list(given_arms or arms)
+    for name in names[0 if arms else 1 :]:  # the first can be the recipe as it is
+        require(
+            name in arms or given_arms[name],
+            f"--arm {name} changes nothing: give it KEY=VALUE overrides"
+            + f", or choose from {', '.join(arms)}" * bool(arms),
+        )
+    parsed.swept = combinations(parsed.sweep or [], names) if parsed.sweep or names else {}
+    parsed.runs = {}
+    for name, swept in (parsed.swept or {"": {}}).items():
+        values = dict(swept)
+        arm = values.pop(ARM) if names else ""
+        changes = arms.get(arm, {}) | overrides | given_arms.get(arm, {}) | values
+        parsed.runs[name] = read_recipe(path, changes)
     return parsed
 
 
 def execute(parsed: argparse.Namespace) -> dict[str, Any]:
-    from sos_lightning.cli.process import prepare_process
-    from sos_lightning.report import write_report
-    from sos_lightning.runs.runner import check_recipe, run_recipe
+    with importing():
+        from sos_lightning.cli.process import prepare_process
+        from sos_lightning.report import compare_arms, write_report
+        from sos_lightning.runs.runner import RecipeRun, check_recipe
+        from sos_lightning.runs.scheduling import Schedule
 
     prepare_process()
-    out, runs = parsed.out, parsed.runs
-    jobs = {folder: check_recipe(stages, folder, prepare) for folder, stages in runs.items()}
+    out, recipes = parsed.out, parsed.runs
     if parsed.swept:
         require_unused(out, SWEEP)
+    jobs = {
+        out / name: check_recipe(stages, out / name, prepare) for name, stages in recipes.items()
+    }
+    if parsed.swept:
         with locked(out):
             record_sweep(out, parsed.swept)
-    results = {}
-    for folder, stages in runs.items():
-        results[folder] = run_recipe(stages, folder, jobs[folder])
-        if "paused" in results[folder]:
-            return {"runs": list(results.values())}
+    with ExitStack() as locks:
+        for folder in jobs:
+            locks.enter_context(locked(folder))
+        runs = [RecipeRun(stages, out / name, name) for name, stages in recipes.items()]
+        Schedule(runs, jobs, prepare, parsed.jobs).run()
+        results = [run.close() for run in runs]
+    if any("paused" in result for result in results):
+        return {"runs": results}
     write_report([out], out / "report.html")
 
-    for folder, result in results.items():
-        print(f"\n{folder}" if parsed.swept else "", *_headlines(result["stages"]), sep="\n")
-    print(f"\nReport:  {out / 'report.html'}")
-    if not parsed.swept:
+    if parsed.swept:
+        print(f"\nReport:  {out / 'report.html'}\n", *map(printable, compare_arms(out)), sep="\n")
+    else:
+        print("", *_headlines(results[0]["stages"]), sep="\n")
+        print(f"\nReport:  {out / 'report.html'}")
         print(f"Results: {out / 'results.json'}")
-        _suggest(runs[out], out)
-    return {"runs": list(results.values())}
+        _suggest(recipes[""], out)
+    return {"runs": results}
 
 
 def _headlines(summaries: dict[str, Any]) -> list[str]:
@@ -85,7 +116,11 @@ def _headlines(summaries: dict[str, Any]) -> list[str]:
             shown = teachers["within_limits"]
             lines.append(("teachers", show_accuracy(shown)))
         if "interval" in summary:
-            lines.append((name, f"{show_accuracy(summary)} on {summary['problems']:,} problems"))
+            count = summary.get("scored", summary["problems"])
+            line = f"{show_accuracy(summary)} on {count:,} problems"
+            if "scorer" in summary:
+                line += f", scored by {summary['scorer']} and right if {summary['criterion']}"
+            lines.append((name, printable(line)))
         elif "test/reward" in summary.get("metrics", {}):
             lines.append((name, f"test reward {summary['metrics']['test/reward']:.3f}"))
     width = max((len(name) for name, _ in lines), default=0)
@@ -111,17 +146,29 @@ def _suggest(stages: Sequence[Stage], out: Path) -> None:
     print(f"Try:     sos-lightning {shlex.join(line)}")
 
 
-def _split(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """The command's own arguments, and the overrides, as `--key value` or `key=value`."""
-    own, overrides = [], {}
-    remaining = iter(arguments)
+def _split(arguments: Sequence[str]) -> tuple[list[str], Overrides, dict[str, Overrides]]:
+    """The command's own arguments, the overrides, and those of each arm.
+
+    An override is `--key value` or `key=value`. Those of the second kind after `--arm` are its own.
+    """
+    own: list[str] = []
+    overrides: Overrides = {}
+    arms: dict[str, Overrides] = {}
+    remaining, target = iter(arguments), overrides
     for argument in remaining:
         key, equals, value = argument.removeprefix("--").partition("=")
-        if argument in ("--out", "--sweep"):
+        is_flag = argument.startswith("--")
+        target = overrides if is_flag else target
+        if is_flag and key == ARM:
+            name = value if equals else next(remaining, "")
+            require(re.fullmatch(r"\w[\w.+-]*", name), f"--arm needs a one-word name, not {name!r}")
+            require(name not in arms, f"--arm names {name} twice")
+            target = arms[name] = {}
+        elif argument in ("--out", "--sweep", "--jobs"):
             own += [argument, next(remaining, "--")]
-        elif key in ("out", "sweep", "help") or not (argument.startswith("--") or (equals and own)):
+        elif key in ("out", "sweep", "jobs", "help") or not (is_flag or (equals and own)):
             own.append(argument)
         else:
-            overrides[key] = value if equals else next(remaining, "")
-            require(overrides[key], f"--{key} needs a value")
-    return own, overrides
+            target[key] = value if equals else next(remaining, "")
+            require(target[key], f"--{key} needs a value")
+    return own, overrides, arms

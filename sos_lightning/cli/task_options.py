@@ -1,12 +1,12 @@
 """How `evaluate` finds its task: from an option, from a config, or from the model's own record."""
 
 import argparse
-import json
 from typing import TYPE_CHECKING, Any
 
 from sos_lightning.cli import model_options
 from sos_lightning.cli.parsing import Parser
-from sos_lightning.errors import UserError, require
+from sos_lightning.errors import require
+from sos_lightning.files.settings import as_yaml
 from sos_lightning.tasks import Task
 from sos_lightning.tasks.search import SearchTask
 
@@ -35,7 +35,7 @@ def chosen_task(parsed: argparse.Namespace, policy: "Policy") -> tuple[Task, str
         cli = make_plan("fit", ["--config", parsed.config]).cli
         task, source = cli.model.task, source or cli.datamodule.source or ""
     elif parsed.task:
-        task = _build(parsed.task)
+        task = _build(as_yaml(parsed.task))
     elif parsed.puzzle or parsed.dialect or "dialect" in card:
         return model_options.chosen_search_task(parsed, policy), source
     else:
@@ -49,26 +49,17 @@ def chosen_task(parsed: argparse.Namespace, policy: "Policy") -> tuple[Task, str
             "the model's task names code outside this package: "
             "give --task or --config, or --trust-remote-code to run what the model names",
         )
-        task = _build(json.dumps({name: card[name] for name in ("class_path", "init_args")}))
+        task = _build({name: card[name] for name in ("class_path", "init_args")})
     if isinstance(task, SearchTask):
         task.card([], card)  # refuses another puzzle or dialect than the model's
         task.budget = parsed.budget or task.budget
     return task, source
 
 
-def _build(text: str) -> Task:
-    from jsonargparse import ArgumentError, ArgumentParser
+def _build(described: Any) -> Task:
+    from sos_lightning.runs.lightning_cli import build_task
 
-    from sos_lightning.runs.lightning_cli import raise_cause
-
-    parser = ArgumentParser(exit_on_error=False)
-    parser.add_argument("--task", type=Task)
-    try:
-        return parser.instantiate(parser.parse_args([f"--task={text}"])).task
-    except UserError:
-        raise
-    except (ArgumentError, ValueError) as error:
-        raise_cause(error)
+    return build_task(described)
 
 
 def _names_code(value: Any, key: str = "") -> bool:

@@ -1,5 +1,6 @@
 """Read settings, and compare those that made a folder with the ones now asked for."""
 
+import io
 import re
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
@@ -9,6 +10,7 @@ from typing import Any
 import yaml
 
 from sos_lightning.errors import UserError, require
+from sos_lightning.files.decoding import read_text
 
 _SHOWN = 5
 _UNSET = object()
@@ -77,8 +79,10 @@ def each_text(value: Any, change: Callable[[str], Any]) -> Any:
 
 
 def read_yaml(path: Path, loader: type[Loader] = Loader) -> dict[str, Any]:
+    text = io.StringIO(read_text(path))
+    text.name = str(path)  # for PyYAML's errors
     try:
-        settings = yaml.load(path.read_bytes(), loader)
+        settings = yaml.load(text, loader)
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {error}") from error
     require(isinstance(settings, dict), f"{path} holds no settings")

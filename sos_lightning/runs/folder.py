@@ -1,6 +1,6 @@
 """The folder of one `fit`, `validate` or `test`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,8 @@ from sos_lightning.errors import UserError
 from sos_lightning.files.atomic import read_json, write_json, write_text
 from sos_lightning.files.settings import dump_yaml, read_yaml
 from sos_lightning.models.fast import path_of
+from sos_lightning.models.storage import read_checkpoint
+from sos_lightning.runs.inputs import Inputs
 from sos_lightning.runs.logs import JsonLinesLogger, measure_logs, rewind_logs
 from sos_lightning.runs.names import CONFIG, PROVENANCE
 from sos_lightning.runs.provenance import provenance
@@ -65,6 +67,24 @@ class RunFolder:
         return self.path / "rows.json"
 
     @property
+    def inputs(self) -> Path:
+        return self.path / "inputs.json"
+
+    def made_from(self) -> Inputs:
+        """Empty for a run of release 0.1.0, which did not record it."""
+        with suppress(UserError):
+            return read_json(self.inputs)
+        with suppress(UserError):
+            return read_checkpoint(self.last).get("run", {}).get("inputs", {})
+        return {}
+
+    def record_inputs(self, inputs: Inputs) -> Inputs:
+        """A run that goes on keeps its record of those that are gone."""
+        inputs = inputs | (self.made_from() if self.last.is_file() else {})
+        write_json(self.inputs, inputs)
+        return inputs
+
+    @property
     def finished(self) -> bool:
         """The results are written last."""
         return self.results.is_file()
@@ -89,9 +109,12 @@ class RunFolder:
 
 
 class RunRecorder(Callback):
-    """Saves the run's settings, and puts them and the lengths of its logs into each checkpoint."""
+    """Saves the run's settings and inputs, also in each checkpoint, with the logs' lengths."""
 
-    def __init__(self, folder: RunFolder, settings: Settings) -> None:
+    def __init__(
+        self, folder: RunFolder, settings: Settings, find_inputs: Callable[[], Inputs]
+    ) -> None:
+        self.find_inputs = find_inputs
         self.folder = folder
         self.settings = settings
         self.path = ""  # the code that the model runs on
@@ -100,6 +123,7 @@ class RunRecorder(Callback):
         self.path = str(path_of(cast(PolicyModule, pl_module).policy.model.base_model))
         # Only now, after every check: a mistyped line must not leave settings that block its fix.
         if trainer.is_global_zero:
+            self.inputs = self.folder.record_inputs(self.find_inputs())
             self.folder.results.unlink(missing_ok=True)
             write_text(self.folder.config, dump_yaml(self.settings))
 
@@ -119,4 +143,8 @@ class RunRecorder(Callback):
                 logger.flush()
             elif isinstance(logger, TensorBoardLogger):
                 logger.experiment.flush()
-        checkpoint["run"] = {"settings": self.settings, "logs": measure_logs(self.folder.path)}
+        checkpoint["run"] = {
+            "settings": self.settings,
+            "inputs": self.inputs,
+            "logs": measure_logs(self.folder.path),
+        }

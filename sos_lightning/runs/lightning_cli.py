@@ -7,7 +7,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NoReturn, cast
 
-from jsonargparse import set_dumper
+from jsonargparse import ArgumentError, ArgumentParser, set_dumper
 from jsonargparse.typing import register_type
 from lightning import Trainer
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
@@ -17,6 +17,7 @@ from sos_lightning.files.settings import as_yaml, dump_yaml, each_text, is_ambig
 from sos_lightning.runs.layers import flag_layers
 from sos_lightning.runs.merging import Layer, merge
 from sos_lightning.runs.settings import Settings
+from sos_lightning.tasks import Task
 from sos_lightning.training import Checkpointer
 from sos_lightning.training.module import PolicyModule
 from sos_lightning.training.monitor import Monitor, check_monitored
@@ -61,12 +62,15 @@ def _build(kind: type, /, *arguments: Any, **options: Any) -> Any:
     return kind(*arguments, **each_text(options, str))
 
 
+_BUILDERS: Any = [(_build, object, True)]
+
+
 def merged_settings(layers: Sequence[Layer]) -> Settings:
     """Those that the layers name, unchecked."""
     try:
         return merge([_DEFAULTS, *layers], Config)
     except Exception as error:  # omegaconf has errors of its own
-        raise_cause(error)
+        _raise_cause(error)
 
 
 class ConfigCLI(LightningCLI):
@@ -98,7 +102,7 @@ class ConfigCLI(LightningCLI):
                 load_from_checkpoint_support=False,
             )
         except Exception as error:  # jsonargparse and user classes each have their own
-            raise_cause(error)
+            _raise_cause(error)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_class_arguments(Checkpointer, "checkpoint")
@@ -130,8 +134,7 @@ class ConfigCLI(LightningCLI):
 
     def instantiate_classes(self) -> None:
         self.config.seed_everything = self.seed
-        builders = [(_build, object, True)]
-        self.config_init = self.parser.instantiate(self.config, instantiators=builders)
+        self.config_init = self.parser.instantiate(self.config, instantiators=_BUILDERS)
         for key, value in self.config_init.items():
             self.config_init[key] = each_text(value, str)
         self.model, self.datamodule = self.config_init.model, self.config_init.data
@@ -152,7 +155,18 @@ class ConfigCLI(LightningCLI):
         return deepcopy(self.resolved)
 
 
-def raise_cause(error: BaseException) -> NoReturn:
+def build_task(described: Any) -> Task:
+    """From a class path, or a mapping with `class_path` and `init_args`."""
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_argument("--task", type=Task)
+    try:
+        parsed = parser.parse_object({"task": each_text(described, _kept)})
+        return parser.instantiate(parsed, instantiators=_BUILDERS).task
+    except (ArgumentError, ValueError) as error:
+        _raise_cause(error)
+
+
+def _raise_cause(error: BaseException) -> NoReturn:
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, UserError):

@@ -105,7 +105,10 @@ def _class_spelled_out(old: Any, value: Settings, setting: _Setting) -> tuple[Se
         old_arguments = {key: item for key, item in old_arguments.items() if key in taken}
 
     def inner(key: str) -> _Setting:
-        return setting.inner(key, taken[key].annotation if key in taken else Any)
+        known = taken.get(key)
+        found = setting.inner(key, known.annotation if known else Any)
+        found.takes.scalars |= {NoneType} if known and known.default is None else set()
+        return found
 
     kept, written = _entries(old_arguments, arguments, inner)
     return _long_form(name, kept), _long_form(name, written)
@@ -146,10 +149,10 @@ def _entries(
 ) -> tuple[Settings, Settings]:
     kept, written = dict(old), {}
     for name, value in new.items():
-        appends = str(name).endswith("+") and not inner(name[:-1]).takes.anything
+        appends = str(name).endswith("+") and str not in inner(name[:-1]).takes.scalars
         setting = inner(name := name[:-1] if appends else name)
-        if value is None and setting.takes.classes and NoneType not in setting.takes.scalars:
-            continue  # an empty section changes nothing
+        if value is None and NoneType not in setting.takes.scalars:
+            continue  # a section or a setting that is left empty changes nothing
         before = kept.pop(name, None)
         if appends:
             written[name] = [*_listed(before), *_listed(_merged(None, value, setting))]
@@ -167,7 +170,7 @@ def _listed(value: Any) -> list[Any]:
 def _read(text: str, setting: _Setting) -> tuple[Any, _Setting]:
     """What text means to its setting: itself, a YAML value, a class, or a file that holds it."""
     takes = setting.takes
-    if takes.anything or str in takes.scalars:
+    if str in takes.scalars:
         # To the Trainer, the text "2" is 2. Runs have stored it in both ways.
         is_word = isinstance(text, Word) or setting.key == "trainer.devices"
         return _word(text, takes) if is_word else text, setting
@@ -181,6 +184,7 @@ def _read(text: str, setting: _Setting) -> tuple[Any, _Setting]:
         value = int(text) if text.isdecimal() else yaml.load(str(text), Loader)
     except yaml.YAMLError as error:
         raise UserError(f"{'--' * isinstance(text, Word)}{setting.key}: {error}") from error
+    require(value is not None or NoneType in takes.scalars, f"{setting.key} needs a value")
     if takes.classes and not isinstance(value, dict | list | str):
         require(
             type(value) in takes.scalars,
@@ -202,9 +206,8 @@ def _word(word: str, takes: Takes) -> Any:
         is_taken = takes.entry is not None or bool(takes.classes)
         is_meant = is_taken and word.startswith("{") and (":" in word or not value)
     else:
-        is_taken = takes.anything or type(value) in takes.scalars
         is_plain = word == "null" if value is None else not re.search(r"\s", word)
-        is_meant = is_taken and is_plain and not isinstance(value, str)
+        is_meant = is_plain and type(value) in takes.scalars - {str}
     return value if is_meant else word
 
 

@@ -15,11 +15,20 @@ from sos_lightning.files.shipped import find_config
 from sos_lightning.models.storage import read_checkpoint
 from sos_lightning.runs import settings as saved
 from sos_lightning.runs.folder import LOGS, RunFolder
+from sos_lightning.runs.inputs import Inputs, changed, files_of, modules_of
 from sos_lightning.runs.layers import config_layers, over_stored
 from sos_lightning.runs.lightning_cli import ConfigCLI
 from sos_lightning.runs.merging import Layer
 from sos_lightning.runs.names import CONFIG, PROVENANCE
-from sos_lightning.runs.settings import DISPLAY, LENGTH, POLICY_PATH, ROOT, Settings
+from sos_lightning.runs.settings import (
+    DISPLAY,
+    LENGTH,
+    POLICY_PATH,
+    ROOT,
+    SOURCE,
+    TOKENIZER,
+    Settings,
+)
 
 # What release 0.1.0 did where these are now null.
 FORMER_DEFAULTS = {"model.init_args.task.init_args.dialect": "compact", saved.TOO_LONG: "cut"}
@@ -33,9 +42,16 @@ class Plan:
     folder: RunFolder
     given_checkpoint: Path | None  # one from outside the folder
     may_extend: bool  # its length was raised, or the folder's own checkpoint was named
+    modules: Inputs  # as they were when the line was parsed: a later edit may not be what runs
+
+    def inputs(self) -> Inputs:
+        """But for the data, which are known by their rows."""
+        unread = [SOURCE, *[POLICY_PATH, TOKENIZER] * bool(self.settings["ckpt_path"])]
+        named = saved.with_values(self.settings, dict.fromkeys([*unread, "trainer"]))
+        return files_of(named) | _modules(self.settings) | self.modules
 
     def check_folder(self) -> bool:
-        """Refuse a folder made with other settings. True if nothing is left to do in it."""
+        """Refuse a folder made from other settings or inputs. True if nothing is left to do."""
         require_unused(self.folder.path, PROVENANCE)
         if not _holds_work(self.folder):
             return False
@@ -56,6 +72,11 @@ class Plan:
             saved.without(self.settings, changeable),
             self.folder.path,
         )
+        if self.command == "fit" and (changes := changed(self.folder.made_from(), self.inputs())):
+            raise UserError(
+                f"{self.folder.path} was made before a change to {changes}. Undo the change, or "
+                "use another folder, where `fit --ckpt_path` can go on from this run's checkpoint"
+            )
         same_length = saved.only(old, LENGTH) == saved.only(self.settings, LENGTH)
         done = same_length and not saved.is_longer(self.settings, old)
         # Measuring is repeated, since the model behind the same path may have changed.
@@ -103,12 +124,11 @@ def _place(
     command: str, cli: ConfigCLI, settings: Settings, checkpoint: Path | None, configs: list[str]
 ) -> Plan:
     """Choose the folder: the one asked for, the checkpoint's own, or a new one under `logs/`."""
-    root = saved.get(settings, ROOT)
+    root, modules = saved.get(settings, ROOT), _modules(settings)
     owner = RunFolder.holding(checkpoint) if checkpoint and command == "fit" else None
     if owner and checkpoint == owner.last and (root is None or _same(root, owner.path)):
-        return Plan(
-            command, cli, saved.with_values(settings, {ROOT: str(owner.path)}), owner, None, True
-        )
+        settings = saved.with_values(settings, {ROOT: str(owner.path)})
+        return Plan(command, cli, settings, owner, None, True, modules)
 
     settings = saved.with_values(settings, {"ckpt_path": checkpoint and str(checkpoint)})
 
@@ -116,7 +136,7 @@ def _place(
         folder = RunFolder(path)
         longer = folder.last.is_file() and saved.is_longer(settings, _saved_settings(folder))
         there = saved.with_values(settings, {ROOT: str(path)})
-        plan = Plan(command, cli, there, folder, checkpoint, command == "fit" and longer)
+        plan = Plan(command, cli, there, folder, checkpoint, command == "fit" and longer, modules)
         return _keeping_defaults(plan) if _holds_work(folder) else plan
 
     # Measuring into a training run's folder gets a folder inside it.
@@ -131,6 +151,10 @@ def _place(
     name = f"{name}-{saved.digest(settings)}"
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     return placed(next(parent / x for x in names if not _holds_work(RunFolder(parent / x))))
+
+
+def _modules(settings: Settings) -> Inputs:
+    return modules_of(settings | {"trainer": settings["trainer"]["callbacks"]})
 
 
 def _keeping_defaults(plan: Plan) -> Plan:

@@ -26,7 +26,9 @@ from sos_lightning.files.shipped import CONFIGS
 from sos_lightning.runs.settings import ROOT
 
 TRAINER_COMMANDS = ("fit", "validate", "test")
+ARMS = "arms"
 OUT = "<out>"  # stands for the run's folder, which may move
+OUTPUTS = (ROOT, "out", "summary")  # the options that name what a stage writes
 _USERS_TEXT = re.compile(r"arguments$|(model\.(init_args\.)?)?task\b")
 
 
@@ -41,20 +43,25 @@ class Stage:
         words = [self.command]
         for name, value in self.options.items():
             text = value if isinstance(value, str) else json.dumps(value)
-            if name == "arguments":  # the positional ones
-                listed = value if isinstance(value, list) else self._split(text)
-                words += [str(word).replace(OUT, str(out)) for word in listed]
+            if name == "arguments":
+                words += [word.replace(OUT, str(out)) for word in self.arguments()]
             elif text in ("true", "false") and self.command not in TRAINER_COMMANDS:
                 words += [f"--{name}"] * (text == "true")  # a switch takes no value
             else:
                 words.append(f"--{name}={text.replace(OUT, str(out))}")
         return words
 
-    def _split(self, arguments: str) -> list[str]:
+    def arguments(self) -> list[str]:
+        """The positional ones."""
+        given = self.options.get("arguments", [])
         try:
-            return shlex.split(arguments)
+            return list(map(str, given)) if isinstance(given, list) else shlex.split(str(given))
         except ValueError as error:
             raise UserError(f"arguments are split as a shell would: {error}") from error
+
+    def outputs(self, out: Path) -> list[Path]:
+        paths = (self.options.get(name) for name in OUTPUTS)
+        return [Path(str(path).replace(OUT, str(out))) for path in paths if path is not None]
 
     def output(self, out: Path) -> Path | None:
         path = self.options.get(ROOT, self.options.get("out"))
@@ -73,6 +80,8 @@ def read_recipe(path: Path, overrides: Mapping[str, str]) -> list[Stage]:
     """An override names one of the recipe's variables, or `STAGE.OPTION`."""
     recipe, typed = read_yaml(path), read_yaml(path, _AsTyped)
     _check_stages(recipe.get("stages"), path)
+    if isinstance(recipe.get(ARMS), dict):
+        del recipe[ARMS], typed[ARMS]
     variables = [name for name in recipe if name != "stages"]
     for key, word in overrides.items():
         name, _, option = key.removeprefix("stages.").partition(".")
@@ -106,6 +115,25 @@ def read_recipe(path: Path, overrides: Mapping[str, str]) -> list[Stage]:
             options.setdefault(ROOT, f"{OUT}/{name}")
         stages.append(Stage(name, command, options, label and str(label)))
     return stages
+
+
+def read_arms(path: Path) -> dict[str, dict[str, str]]:
+    """Each arm's overrides, as a command line would give them."""
+    arms, typed = read_yaml(path).get(ARMS), read_yaml(path, _AsTyped).get(ARMS)
+    if not isinstance(arms, dict) or not isinstance(typed, dict):
+        return {}
+    overrides = {}
+    for meant, (name, words) in zip(arms.values(), typed.items(), strict=True):
+        require(
+            isinstance(meant, dict | None),
+            f"{path}: arm {name} must hold overrides, each as `key: value`",
+        )
+        values = {
+            key: _option(key.partition(".")[2], meant.get(key), word)
+            for key, word in (words if meant else {}).items()
+        }
+        overrides[name] = {k: v if isinstance(v, str) else json.dumps(v) for k, v in values.items()}
+    return overrides
 
 
 def _check_stages(stages: Any, path: Path) -> None:

@@ -1,40 +1,44 @@
-"""Run a recipe's stages in order. Finished ones are skipped, and the others resume."""
+"""One run of a recipe: its checks, and the bookkeeping around each stage."""
 
+import itertools
 import shlex
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from sos_lightning.errors import UserError, require
 from sos_lightning.files.atomic import atomic_folder, recover_folder
-from sos_lightning.files.lock import locked, require_unused
-from sos_lightning.files.settings import as_yaml, each_text, require_same
+from sos_lightning.files.lock import require_unused
 from sos_lightning.runs.folder import RunFolder
 from sos_lightning.runs.names import STAGES
 from sos_lightning.runs.plan import make_plan
-from sos_lightning.runs.recipe import OUT, TRAINER_COMMANDS, Stage
-from sos_lightning.runs.results import RESULTS, read_index, read_results, write_results
-from sos_lightning.runs.settings import DISPLAY, LENGTH, ROOT
+from sos_lightning.runs.recipe import TRAINER_COMMANDS, Stage
+from sos_lightning.runs.records import (
+    finished_records,
+    identity,
+    inputs_of,
+    is_trained,
+    naming,
+    outdated_by,
+    read_records,
+)
+from sos_lightning.runs.results import RESULTS, read_results, write_results
+from sos_lightning.runs.workers import Job, Prepare
 
-Job = Callable[[], dict[str, Any]]
+SUPERSEDED = "superseded"
 
 
-def check_recipe(
-    stages: Sequence[Stage], out: Path, prepare: Callable[[list[str]], Job]
-) -> dict[str, Job]:
+def check_recipe(stages: Sequence[Stage], out: Path, prepare: Prepare) -> dict[str, Job]:
     """Check every line before the first one runs. `prepare` turns a line into its job."""
     require_unused(out, STAGES)
-    finished = _finished(stages, out)
+    finished = finished_records(stages, out)
     jobs: dict[str, Job] = {}
     lines: dict[Path, list[str]] = {}  # of the training stages still to run, by their folders
     for stage in stages:
         line = stage.line(out)
-        with _named(stage):
+        with naming(stage):
             if stand_in := _stand_in(line, lines):
                 make_plan(stage.command, stand_in[1:])
                 jobs[stage.name] = partial(_prepare_and_run, prepare, line)
@@ -45,7 +49,7 @@ def check_recipe(
     return jobs
 
 
-def _prepare_and_run(prepare: Callable[[list[str]], Job], line: list[str]) -> dict[str, Any]:
+def _prepare_and_run(prepare: Prepare, line: list[str]) -> dict[str, Any]:
     return prepare(line)()
 
 
@@ -59,135 +63,96 @@ def _stand_in(line: list[str], unfinished: dict[Path, list[str]]) -> list[str] |
     return None
 
 
-@contextmanager
-def _named(stage: Stage) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise UserError(f"stage {stage.name}: {error}") from error
+class RecipeRun:
+    """Its stages run in order. The caller holds the lock on `out`, and does the work."""
 
-
-def run_recipe(stages: Sequence[Stage], out: Path, jobs: dict[str, Job]) -> dict[str, Any]:
-    """Each job is let go once it has run, and its model with it.
-
-    A stage whose `trainer.max_time` runs out is named under `paused`, and none runs after it.
-    """
-    with locked(out):
-        records, earlier = _finished(stages, out), _records(out)
-        if len(records) < len(stages):
+    def __init__(self, stages: Sequence[Stage], out: Path, name: str = "") -> None:
+        """`name` tells it from the other runs of a sweep."""
+        self.stages, self.out, self.name = stages, out, name
+        self.records = finished_records(stages, out)
+        stored = read_results(out / STAGES) if (out / STAGES).is_file() else {}
+        earlier = stored.get("outdated", {}) | read_records(out)
+        self.outdated = {key: one for key, one in earlier.items() if key not in self.records}
+        self.superseded: Path | None = None
+        if self.next_stage:
+            if any(self._outdated_by(stage) for stage in stages):
+                self._keep(out / STAGES, shutil.copy)
+                self._keep(out / RESULTS, shutil.copy)
             (out / RESULTS).unlink(missing_ok=True)
-        write_results(out / STAGES, {"stages": records})
-        for stage in stages:
-            if stage.name in records:
-                print(f"[{stage.name}] finished already", flush=True)
-            else:
-                print(f"[{stage.name}] sos-lightning {shlex.join(stage.line(out))}", flush=True)
-                spent = earlier.get(stage.name, {}).get("seconds", 0) * _is_trained(stage, out)
-                started = time.perf_counter()
-                summary = jobs.pop(stage.name)()
-                if summary.get("paused"):
-                    return {"stages": _summaries(records), "paused": stage.name}
-                seconds = round(spent + time.perf_counter() - started, 1)
-                record = {"line": _identity(stage), "seconds": seconds, "summary": summary}
-                records[stage.name] = record
-            records[stage.name].pop("label", None)
-            records[stage.name] |= {"label": stage.label} if stage.label else {}
-            write_results(out / STAGES, {"stages": records})
+        for stage in stages[: len(self.records)]:
+            self.say(stage, "finished already")
+            if "inputs" not in self.records[stage.name]:  # release 0.1.0 kept none
+                self.records[stage.name]["inputs"] = inputs_of(stage, out)
+        self._write()
 
-        results = {"stages": _summaries(records)}
-        recover_folder(out / "model")
-        if not (out / RESULTS).is_file() or not (out / "model").is_dir():
-            _copy_model(stages, out)
-        write_results(out / RESULTS, results)
-    return results
+    @property
+    def next_stage(self) -> Stage | None:
+        return next((stage for stage in self.stages if stage.name not in self.records), None)
 
+    def label(self, stage: Stage) -> str:
+        return f"[{self.name} {stage.name}]" if self.name else f"[{stage.name}]"
 
-def _summaries(records: dict[str, Any]) -> dict[str, Any]:
-    return {name: record["summary"] for name, record in records.items()}
+    def say(self, stage: Stage, words: str) -> None:
+        print(self.label(stage), words, flush=True)
 
+    def clear(self, stage: Stage) -> None:
+        """Set aside what the stage made from other inputs: it cannot be made again."""
+        if changes := self._outdated_by(stage):
+            for path in stage.outputs(self.out):
+                self._keep(path, shutil.move)
+            kept = f" What it had written is in {self.superseded}" * bool(self.superseded)
+            self.say(stage, f"runs again, after a change to {changes}.{kept}")
+            del self.outdated[stage.name]
+            self._write()
 
-def _records(out: Path) -> dict[str, Any]:
-    return read_index(out / STAGES, "stages") if (out / STAGES).is_file() else {}
+    def begin(self, stage: Stage) -> None:
+        self.say(stage, f"sos-lightning {shlex.join(stage.line(self.out))}")
+        spent = self.outdated.get(stage.name, {}).get("seconds", 0) * is_trained(stage, self.out)
+        self.inputs = inputs_of(stage, self.out)
+        self.started = time.perf_counter() - spent
 
+    def finish(self, stage: Stage, summary: dict[str, Any]) -> None:
+        seconds = round(time.perf_counter() - self.started, 1)
+        inputs = inputs_of(stage, self.out) | self.inputs  # with what it downloaded or imported
+        record = {"line": identity(stage), "seconds": seconds, "summary": summary}
+        self.record(stage, record | {"inputs": inputs})
 
-def _is_trained(stage: Stage, out: Path) -> bool:
-    folder = stage.output(out)
-    return stage.command == "fit" and folder is not None and RunFolder(folder).finished
+    def record(self, stage: Stage, record: dict[str, Any]) -> None:
+        self.records[stage.name] = record
+        self.outdated.pop(stage.name, None)
+        self._write()
 
+    def close(self) -> dict[str, Any]:
+        """The results. A stage whose `trainer.max_time` ran out is named under `paused`."""
+        results = {"stages": {name: record["summary"] for name, record in self.records.items()}}
+        if stage := self.next_stage:
+            return {**results, "paused": stage.name}
+        recover_folder(self.out / "model")
+        if not (self.out / RESULTS).is_file() or not (self.out / "model").is_dir():
+            _copy_model(self.stages, self.out)
+        write_results(self.out / RESULTS, results)
+        return results
 
-def _identity(stage: Stage) -> dict[str, str]:
-    """As text, so that a value counts as the same from the recipe and from the command line."""
-    words = stage.line(Path(OUT))
-    options = (word.removeprefix("--").partition("=") for word in words[1:])
-    return {"command": words[0]} | {name: value for name, _, value in options}
+    def _outdated_by(self, stage: Stage) -> str:
+        return outdated_by(stage, self.outdated.get(stage.name, {}), self.out)
 
+    def _keep(self, path: Path, transfer: Callable[[Path, Path], object]) -> None:
+        if not (path.is_file() or path.is_dir()):
+            return
+        if self.superseded is None:
+            numbered = (self.out / SUPERSEDED / str(number) for number in itertools.count(1))
+            self.superseded = next(folder for folder in numbered if not folder.exists())
+        inside = path.is_relative_to(self.out)
+        place = self.superseded / (path.relative_to(self.out) if inside else path.name)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        transfer(path, place)
 
-def _finished(stages: Sequence[Stage], out: Path) -> dict[str, Any]:
-    """The records of the leading stages that need not run again. Refuses changed settings."""
-    if (out / RESULTS).is_file():
-        read_results(out / RESULTS)
-    if not (records := _records(out)):
-        return {}
-    order = [stage.name for stage in stages]
-    require_same({"stages": list(records)}, {"stages": order[: len(records)]}, out)
-
-    present = [(output := stage.output(out)) is None or output.exists() for stage in stages]
-    written = [
-        bool(stage.output(out)) and kept for stage, kept in zip(stages, present, strict=True)
-    ]
-    trained = [
-        (stage.name, kept)
-        for stage, kept in zip(stages, present, strict=True)
-        if stage.command == "fit"
-    ]
-    for (earlier, has_earlier), (later, has_later) in pairwise(trained):
-        require(
-            has_earlier or not has_later,
-            f"{out} has lost stage {earlier}, on which {later} may rest: delete that one too",
-        )
-    finished, redone = {}, False
-    for index, stage in enumerate(stages[: len(records)]):
-        longer = _is_lengthened(stage, stages[index + 1 :], out)
-        # Once a stage's output and all later ones are deleted, its settings are free again.
-        if any(written[index:]) or all(present[: index + 1]):
-            free = {*DISPLAY, *LENGTH * longer} - {ROOT}
-            old, new = (
-                {key: value for key, value in line.items() if key not in free}
-                for line in (records[stage.name]["line"], _identity(stage))
-            )
-            same = [
-                key for key in old.keys() & new.keys() if _meaning(old[key]) == _meaning(new[key])
-            ]
-            new |= {key: old[key] for key in same}
-            require_same({stage.name: old}, {stage.name: new}, out)
-        redone = redone or longer or not present[index]
-        if not redone:
-            finished[stage.name] = records[stage.name]
-    return finished
-
-
-def _meaning(text: str) -> Any:
-    """`1.0e-3` is `0.001`, and `"1"` is `1`, in a mapping too."""
-    return each_text(as_yaml(text), as_yaml)
-
-
-def _is_lengthened(stage: Stage, later: Sequence[Stage], out: Path) -> bool:
-    """Whether a finished training stage is asked to go on, by its line or by its config."""
-    if not _is_trained(stage, out):
-        return False
-    with _named(stage):
-        plan = make_plan("fit", stage.line(out)[1:])
-    if not plan.may_extend:
-        return False
-    for other in later:
-        rests = any(f"{plan.folder.path}/" in word for word in other.line(out))
-        trained = other.command == "fit" and (path := other.output(out)) and path.exists()
-        require(
-            not (rests and trained),
-            f"stage {other.name} rests on {stage.name} as it is now: delete it to let "
-            f"{stage.name} go on",
-        )
-    return True
+    def _write(self) -> None:
+        for stage in self.stages[: len(self.records)]:
+            self.records[stage.name].pop("label", None)
+            self.records[stage.name] |= {"label": stage.label} if stage.label else {}
+        outdated = {"outdated": self.outdated} if self.outdated else {}
+        write_results(self.out / STAGES, {"stages": self.records, **outdated})
 
 
 def _copy_model(stages: Sequence[Stage], out: Path) -> None:

@@ -16,13 +16,9 @@ Settings = dict[str, Any]
 
 ROOT = "trainer.default_root_dir"
 POLICY_PATH = "model.init_args.policy.path"
-PATHS = (
-    POLICY_PATH,
-    "model.init_args.policy.tokenizer",
-    "data.init_args.source",
-    "data.init_args.sampler",
-    "ckpt_path",
-)
+TOKENIZER = "model.init_args.policy.tokenizer"
+SOURCE = "data.init_args.source"
+PATHS = (POLICY_PATH, TOKENIZER, SOURCE, "data.init_args.sampler", "ckpt_path")
 TIME = "trainer.max_time"
 TOO_LONG = "model.init_args.too_long"
 # What a run may change between starts. `max_time` is a budget for each one.

@@ -20,7 +20,6 @@ _ANY = (Any, object, inspect.Parameter.empty)
 
 @dataclass
 class Takes:
-    anything: bool = False
     scalars: set[type] = field(default_factory=set)
     classes: list[type] = field(default_factory=list)
     """The bases of the classes that it can name."""
@@ -37,7 +36,7 @@ class Takes:
             if kind is Literal:
                 takes.scalars |= set(map(type, inner))
             elif kind in _ANY or not isinstance(kind, type):
-                takes.anything, takes.item, takes.entry = True, Any, Any
+                takes.scalars, takes.item, takes.entry = set(_SCALARS), Any, Any
             elif kind in _SCALARS:
                 takes.scalars |= {kind, int} if kind is float else {kind}
             elif issubclass(kind, PathLike | Enum):

@@ -3,7 +3,7 @@
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
@@ -23,6 +23,7 @@ from sos_lightning.files.atomic import write_json
 from sos_lightning.files.lock import locked
 from sos_lightning.models.storage import export
 from sos_lightning.runs.folder import RunFolder, RunRecorder
+from sos_lightning.runs.heartbeat import reporting
 from sos_lightning.runs.logs import (
     JsonLinesLogger,
     log_settings,
@@ -66,10 +67,12 @@ def _run(plan: Plan, line: list[str]) -> dict[str, Any]:
         seed = seed_everything(plan.settings["seed_everything"], verbose=False)
         trainer = make_trainer(plan)
         leads = trainer.is_global_zero
-        with locked(plan.folder.path) if leads else nullcontext():
+        with locked(plan.folder.path) if leads else nullcontext(), reporting(_status(trainer)):
             if is_finished(plan):
                 if not leads:
                     return {}
+                if not plan.folder.inputs.exists():  # from here on, a change is noticed
+                    plan.folder.record_inputs(plan.inputs())
                 print(f"{plan.folder.path} is finished already: nothing is trained")
                 return read_results(plan.folder.results)
             gpus = trainer.device_ids if isinstance(trainer.accelerator, CUDAAccelerator) else []
@@ -80,10 +83,16 @@ def _run(plan: Plan, line: list[str]) -> dict[str, Any]:
             return results
 
 
+def _status(trainer: Trainer) -> Callable[[], str]:
+    bar = trainer.progress_bar_callback
+    return bar.status if isinstance(bar, Progress) else lambda: f"step {trainer.global_step}"
+
+
 def make_trainer(plan: Plan) -> Trainer:
     cli, path = plan.cli, plan.folder.path
     options = dict(cli.config_init.trainer.items(branches=True, nested=False))
-    callbacks = [*cli.callbacks(), SampleWriter(path), RunRecorder(plan.folder, plan.settings)]
+    recorder = RunRecorder(plan.folder, plan.settings, plan.inputs)
+    callbacks = [*cli.callbacks(), SampleWriter(path), recorder]
     if options["enable_checkpointing"] is False:
         callbacks.remove(cli.config_init.checkpoint)
     for callback in callbacks:

@@ -22,6 +22,17 @@ class Progress(ProgressBar):
         self.enabled = True
         self.validated = False
         self.bar = tqdm(disable=True)
+        self.steps = ""  # how many are done
+        self.batches: int | None = None  # those measured so far, during a validation or a test
+
+    def status(self) -> str:
+        """How far it has come, for where no bar is drawn."""
+        measured = "" if self.batches is None else f"measuring batch {self.batches + 1}"
+        return ", ".join(filter(None, [self.steps, measured])) or "loading"
+
+    def _count_steps(self, trainer: Trainer) -> None:
+        total = cast(PolicyModule, trainer.lightning_module).total_steps
+        self.steps = f"step {trainer.global_step}" + (f"/{total}" if total else "")
 
     def enable(self) -> None:
         self.enabled = True
@@ -36,6 +47,7 @@ class Progress(ProgressBar):
         self.bar = self._open(
             cast(PolicyModule, pl_module).total_steps, "step", trainer.global_step
         )
+        self._count_steps(trainer)
 
     def _open(self, total: float, unit: str, initial: int = 0) -> tqdm:
         disable = None if self.enabled else True  # None: only on a terminal
@@ -43,21 +55,26 @@ class Progress(ProgressBar):
             total=total, initial=initial, unit=unit, smoothing=0, leave=False, disable=disable
         )
 
-    def on_train_batch_end(self, *args: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
+        self._count_steps(trainer)
         self.bar.update()
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.batches = 0
         if not is_training_validation(trainer):
             self.bar = self._open(self.total_val_batches, "batch")
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.batches = 0
         self.bar = self._open(sum(trainer.num_test_batches), "batch")
 
     def on_validation_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        self.batches = (self.batches or 0) + 1
         if not is_training_validation(trainer):
             self.bar.update()
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.batches = None
         self.validated = is_training_validation(trainer)
         if not self.validated:
             self.bar.close()
@@ -71,9 +88,7 @@ class Progress(ProgressBar):
             shown = [f"{name} {metrics[name]:.3f}" for name in SHOWN if name in metrics]
             if swaps := getattr(getattr(pl_module, "carried", None), "swaps", 0):
                 shown.append(f"swaps {swaps}")
-            steps = cast(PolicyModule, pl_module).total_steps
-            done = f"step {trainer.global_step}" + (f"/{steps}" if steps else "")
-            tqdm.write("  ".join([done, *shown]), sys.stderr)
+            tqdm.write("  ".join([self.steps, *shown]), sys.stderr)
         self.validated = False
 
     def on_train_end(self, *args: Any, **kwargs: Any) -> None:

@@ -8,6 +8,7 @@ import torch
 
 from sos_lightning.errors import UserError
 from sos_lightning.files.settings import dump_yaml, flatten, read_yaml
+from sos_lightning.runs.lightning_cli import build_task
 from sos_lightning.runs.plan import make_plan
 from sos_lightning.runs.recipe import read_recipe
 from sos_lightning.runs.settings import ROOT, get
@@ -97,7 +98,7 @@ def test_a_wrong_config_is_named(text, cause):
 
 def test_utf16_and_empty_sections_change_nothing():
     odd = "# Größe\r\nbase: countdown3/rl\r\ntrainer:\r\nmodel:\r\n  init_args:\r\n"
-    odd += "    policy:\r\n    sampling:\r\n    kl:\r\n"
+    odd += "    policy:\r\n    sampling:\r\n    kl:\r\n    whiten:\r\n"
     assert not changes(plan("base: countdown3/rl"), plan(odd, encoding="utf-16"))
 
 
@@ -125,6 +126,11 @@ def test_a_tasks_text_stays_text_from_a_config_a_flag_and_a_recipe(text):
         options, stop = each.cli.model.task.options, each.cli.model.task.stop
         assert (options, stop) == ({"a": text, "b": text}, [text])
         assert type(options["a"]) is type(stop[0]) is str
+
+
+def test_text_stays_text_in_the_task_that_a_model_records():
+    task = build_task({"class_path": LISTENING, "init_args": {"options": OPTIONS}})
+    assert task.options == OPTIONS
 
 
 def test_a_reference_sees_flags_and_defaults_in_a_task_too():

@@ -33,7 +33,7 @@ def test_a_recipe_runs_every_stage_quietly_and_says_where_things_are(smoke):
     folder, done = smoke
     assert done.returncode == 0, done.stderr
     cut = r"warning: .* longer than the context of 64 tokens"  # which the recipe sets, for speed
-    expected = re.compile(f"step |The model runs on |{cut}")
+    expected = re.compile(f"step |working |The model runs on |{cut}")
     assert not [line for line in done.stderr.splitlines() if not expected.match(line)]
     assert "\r" not in done.stdout + done.stderr
     assert re.search(r"\nbefore +\d.*\nafter +\d", done.stdout)
