@@ -24,6 +24,7 @@ from sos_lightning.runs.recipe import Stage, read_arms, read_recipe
 from sos_lightning.runs.sweep import ARM, SWEEP, combinations, record_sweep
 
 Overrides = dict[str, str]
+_NO_GAIN = "kept its starting model, which no trained one reached in validation"
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -99,6 +100,10 @@ def execute(parsed: argparse.Namespace) -> dict[str, Any]:
     write_report([out], out / "report.html")
 
     if parsed.swept:
+        for run in runs:
+            for stage in run.stages:
+                if run.records[stage.name]["summary"].get("best_is_start"):
+                    run.say(stage, _NO_GAIN)
         print(f"\nReport:  {out / 'report.html'}\n", *map(printable, compare_arms(out)), sep="\n")
     else:
         print("", *_headlines(results[0]["stages"]), sep="\n")
@@ -115,7 +120,9 @@ def _headlines(summaries: dict[str, Any]) -> list[str]:
         if (teachers := summary.get("teachers")) and teachers["within_limits"] != shown:
             shown = teachers["within_limits"]
             lines.append(("teachers", show_accuracy(shown)))
-        if "interval" in summary:
+        if summary.get("best_is_start"):
+            lines.append((name, _NO_GAIN))
+        elif "interval" in summary:
             count = summary.get("scored", summary["problems"])
             line = f"{show_accuracy(summary)} on {count:,} problems"
             if "scorer" in summary:

@@ -29,6 +29,12 @@ def execute(parsed: tuple[Plan, list[str]]) -> dict[str, Any]:
         print(f"The results and samples are in {plan.folder.path}")
     elif results.get("best") is None:
         print(f"The last model is in {plan.folder.model}" + "; it was not validated" * (not shown))
+    elif results.get("best_is_start"):
+        monitor = plan.settings["checkpoint"]["monitor"]
+        print(
+            f"No trained model reached the starting one's {monitor}, so {plan.folder.model} holds "
+            "the starting model"
+        )
     else:
         print(f"The best model by validation is in {plan.folder.model}")
     if results.get("paused"):

@@ -18,7 +18,7 @@ def config_layers(path: Path, above: tuple[Path, ...] = ()) -> list[Layer]:
     require(path.resolve() not in above, f"{path} is, through `base`, its own base")
     settings = read_yaml(path)
     if owner := RunFolder.holding(path):  # a run's own config repeats the run in a new folder
-        settings = with_values(relocated(settings, owner.path), {ROOT: None})
+        settings = with_values(relocated(owner.settings(), owner.path), {ROOT: None})
     base = settings.pop("base", None)
     for name in SECTIONS:
         is_section = isinstance(settings.get(name), dict | str | None)

@@ -36,12 +36,11 @@ class SampleWriter(Callback):
         for row, place in enumerate(batch.places if "episodes" in outputs else ()):
             if place < SHOWN or trainer.state.fn != TrainerFn.FITTING:
                 episodes = outputs["episodes"]
+                score = episodes.scores.values[row]
                 sample = {
                     "prompt": tokenizer.decode(episodes.prompts[row], skip_special_tokens=True),
                     "response": episodes.texts[row],
-                    "reward": None
-                    if (score := episodes.scores.values[row]) is None
-                    else float(score),
+                    "reward": None if score is None else float(score),
                 }
                 self.samples.append((place, sample))
 

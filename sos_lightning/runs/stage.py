@@ -176,11 +176,7 @@ def _fit(plan: Plan, trainer: Trainer) -> dict[str, Any]:
     if saves and any(isinstance(one, RoundTimer) and one.paused for one in callbacks):
         results["paused"] = True
     if checkpointer.best_step == min(by_step, default=0) < trainer.global_step:
-        print(
-            f"No trained model reached the starting one's {checkpointer.monitor}, so the starting "
-            "model is the one exported.",
-            file=sys.stderr,
-        )
+        results["best_is_start"] = True
     return results
 
 

@@ -96,7 +96,7 @@ def test_a_replaced_starting_model_or_broken_data_is_refused_and_deleted_ones_ar
         toys.command(*FIT)
     shutil.rmtree("start")
     Path("prompts.jsonl").write_text('{"prompt": "a"}\n{"prompt": \n{"prompt": "b"}\n')
-    with pytest.raises(UserError, match="line 2"):
+    with pytest.raises(UserError, match=r"prompts\.jsonl, line"):
         toys.command(*FIT)
     Path("prompts.jsonl").unlink()
     assert toys.command(*FIT)["last"] == results["last"]

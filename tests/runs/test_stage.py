@@ -217,3 +217,9 @@ def test_a_run_on_the_cpu_leaves_the_machines_gpus_alone(monkeypatch):
     monkeypatch.setattr("torch.cuda.get_device_name", lambda _: pytest.fail("CUDA was started"))
     fit(rounds=1)
     assert json.loads((RUN / "provenance.json").read_text())["hardware"]["gpus"] == []
+
+
+def test_a_run_says_so_when_its_starting_model_is_the_best(capsys):
+    results = fit("--checkpoint.monitor=val/loss", "--checkpoint.mode=max")
+    assert (results["best"]["step"], results["best_is_start"]) == (0, True)
+    assert capsys.readouterr().out.endswith("run/model holds the starting model\n")
