@@ -11,10 +11,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from inputs import write_inputs
+from inputs import parser_for, write_inputs
 
 from sos_lightning.files.atomic import read_json, write_json
-from sos_lightning.models.fast.compiler import has_bfloat16
+from sos_lightning.models.fast import has_bfloat16
 from sos_lightning.runs.provenance import provenance
 
 HERE = Path(__file__).parent
@@ -25,21 +25,17 @@ SHARED = {
     "TOKENIZERS_PARALLELISM": "false",
 }
 Result = dict[str, Any]
-Figures = tuple[dict[str, float], dict[str, Any]]  # the ratios, and what they came from
+Figures = tuple[dict[str, float | None], dict[str, Any]]  # the ratios, and what they came from
 
 
-def measure(
-    python: str, side: str, inputs: Path, name: str, code: Path | None = None, **options: Any
-) -> Result:
-    """`code` is a folder with another `sos_lightning` to import."""
-    environment = os.environ | SHARED | ({"PYTHONPATH": str(code)} if code else {})
+def measure(python: str, side: str, inputs: Path, name: str, **options: Any) -> Result:
     line = [python, str(HERE / f"{side}.py"), name, str(inputs), json.dumps(options)]
-    done = subprocess.run(line, env=environment, capture_output=True, text=True)
+    done = subprocess.run(line, env=os.environ | SHARED, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{side} failed at {name}:\n{done.stderr[-3000:]}")
     result = json.loads(done.stdout.splitlines()[-1])
     rounded = {key: round(value, 2) for key, value in result.items()}
-    print("release" if code else side, name, options, rounded, flush=True)
+    print(side, name, options, rounded, flush=True)
     return result
 
 
@@ -47,20 +43,38 @@ def speed(result: Result) -> float:
     return result.get("tokens_per_second") or 1 / result["seconds"]
 
 
+def faster(ours: Result, theirs: Result | None) -> float | None:
+    return theirs and speed(ours) / speed(theirs)
+
+
+def memory(ours: Result, theirs: Result | None) -> float | None:
+    return theirs and ours["peak_mb"] / theirs["peak_mb"]
+
+
 @dataclass
 class Sides:
     inputs: Path
     options: argparse.Namespace
     fastest: dict[str, dict[str, bool]] = field(default_factory=dict)
+    rate: Result = field(default_factory=dict)  # the best multiply rate so far
 
     def ours(self, name: str, **options: Any) -> Result:
         return measure(sys.executable, "ours", self.inputs, name, **options)
 
-    def release(self, name: str, **options: Any) -> Result:
-        return self.ours(name, code=self.inputs.parent, **options)
+    def shares(self, ours: Result, **keys: str) -> dict[str, float]:
+        """Some of `ours`'s rates, over the best multiply rate at the precision of its products."""
+        if self.rate.get("bfloat16") != (bfloat16 := ours["bfloat16"]):
+            tries = [
+                self.ours("multiplying", bfloat16=bfloat16) for _ in range(self.options.repeats)
+            ]
+            self.rate = max(tries, key=lambda one: one["gflops"]) | {"bfloat16": bfloat16}
+        best = ours["multiply_gflops"] = self.rate["gflops"]
+        return {f"{name}_share_of_multiply_rate": ours[key] / best for name, key in keys.items()}
 
-    def peer(self, name: str, **options: Any) -> Result:
+    def peer(self, name: str, **options: Any) -> Result | None:
         """The first time, try it with bf16, and then compiled. It keeps whatever is faster."""
+        if self.options.no_peers:
+            return None
         python = self.options.current_trl if name == "grpo" else self.options.peers
 
         def run(variant: dict[str, bool]) -> Result:
@@ -78,19 +92,6 @@ class Sides:
         return best | {"slower": slower}
 
 
-def release(sides: Sides) -> Figures:
-    ratios, raw = {}, {}
-    for key, name, options in (
-        ("apa_round", "apa", {}),
-        ("pretraining", "pretraining", {"kind": "four"}),
-    ):
-        ours, theirs = sides.ours(name, **options), sides.release(name, **options)
-        ratios[f"{key}_vs_release"] = speed(ours) / speed(theirs)
-        ratios[f"{key}_memory_vs_release"] = ours["peak_mb"] / theirs["peak_mb"]
-        raw[key] = {"ours": ours, "release": theirs}
-    return ratios, raw
-
-
 def ppo(sides: Sides) -> Figures:
     raw = {
         "trl": sides.peer("ppo", kind="countdown", micro_batch=16, chunk=256),
@@ -98,14 +99,18 @@ def ppo(sides: Sides) -> Figures:
         "shared_head": sides.ours("ppo", kind="countdown", critic="head"),
     }
     return {
-        "ppo_round_vs_trl": speed(raw["matched"]) / speed(raw["trl"]),
-        "ppo_round_vs_trl_shared_head": speed(raw["shared_head"]) / speed(raw["trl"]),
+        "ppo_round_vs_trl": faster(raw["matched"], raw["trl"]),
+        "ppo_round_vs_trl_shared_head": faster(raw["shared_head"], raw["trl"]),
+        **sides.shares(raw["matched"], ppo_round="gflops", update="update_gflops"),
     }, raw
 
 
 def sampling(sides: Sides) -> Figures:
     raw = {"generate": sides.peer("sampling", chunk=256), "ours": sides.ours("sampling")}
-    return {"sampling_vs_generate": speed(raw["ours"]) / speed(raw["generate"])}, raw
+    return {
+        "sampling_vs_generate": faster(raw["ours"], raw["generate"]),
+        **sides.shares(raw["ours"], sampling="gflops"),
+    }, raw
 
 
 def pretraining(sides: Sides) -> Figures:
@@ -115,8 +120,9 @@ def pretraining(sides: Sides) -> Figures:
         "ours": sides.ours("pretraining"),
     }
     return {
-        "pretraining_vs_trainer": speed(raw["ours"]) / speed(raw["trainer"]),
-        "pretraining_vs_trainer_grouped_by_length": speed(raw["ours"]) / speed(raw["grouped"]),
+        "pretraining_vs_trainer": faster(raw["ours"], raw["trainer"]),
+        "pretraining_vs_trainer_grouped_by_length": faster(raw["ours"], raw["grouped"]),
+        **sides.shares(raw["ours"], pretraining="gflops"),
     }, raw
 
 
@@ -131,28 +137,42 @@ def text(sides: Sides) -> Figures:
         "matched": sides.ours("ppo", kind="text", critic="network", micro_batch_tokens=1024),
     }
     return {
-        "distilgpt2_round_vs_trl": speed(raw["matched"]) / speed(raw["trl"]),
-        "distilgpt2_memory_vs_trl": raw["matched"]["peak_mb"] / raw["trl"]["peak_mb"],
+        "distilgpt2_round_vs_trl": faster(raw["matched"], raw["trl"]),
+        "distilgpt2_memory_vs_trl": memory(raw["matched"], raw["trl"]),
+        **sides.shares(raw["matched"], distilgpt2_round="gflops"),
     }, raw
 
 
 def grpo(sides: Sides) -> Figures:
     raw = {"trl": sides.peer("grpo", micro_batch=8), "ours": sides.ours("grpo")}
     return {
-        "grpo_round_vs_trl": speed(raw["ours"]) / speed(raw["trl"]),
-        "grpo_memory_vs_trl": raw["ours"]["peak_mb"] / raw["trl"]["peak_mb"],
+        "grpo_round_vs_trl": faster(raw["ours"], raw["trl"]),
+        "grpo_memory_vs_trl": memory(raw["ours"], raw["trl"]),
+        **sides.shares(raw["ours"], grpo_round="gflops"),
     }, raw
 
 
+def medians(repeats: dict[str, list[Result]]) -> dict[str, float]:
+    """Of each pair's ratios. Those to a peer that was not run are left out."""
+    return {
+        key: median(run[key] for run in runs)
+        for runs in repeats.values()
+        for key, value in runs[0].items()
+        if isinstance(value, float)
+    }
+
+
 def main() -> None:
-    every = release, ppo, sampling, pretraining, traces, text, grpo
+    every = ppo, sampling, pretraining, traces, text, grpo
     pairs = {pair.__name__: pair for pair in every}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     add = parser.add_argument
     add("--peers", default=".venv-peers/bin/python", help="a Python with the last TRL that has PPO")
     add("--current-trl", default=".venv-trl/bin/python", help="a Python with the current TRL")
-    add("--demo", type=Path, default=Path("logs/demo"), help="a run of the demo")
-    add("--out", type=Path, default=Path("logs/bench.json"))
+    add("--no-peers", action="store_true", help="measure our side alone")
+    add("--text-model", default="distilbert/distilgpt2", help="a GPT-2, for `text`")
+    add("--chat-model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for `grpo`")
+    add("--out", type=Path, help="default: logs/bench.json, or logs/bench-toy.json")
     add("--repeats", type=int, default=3)
     add("--only", nargs="+", choices=pairs, default=list(pairs))
     compilable = ["pretraining", "sampling", "ppo", "grpo"]  # the last two take long to compile
@@ -164,19 +184,23 @@ def main() -> None:
         help="peers to try compiled",
     )
     options = parser.parse_args()
+    out = options.out or Path(f"logs/bench{'-toy' * options.toy}.json")
 
     # Measuring only some pairs keeps the others' figures.
-    results = read_json(options.out) if options.out.is_file() else {"repeats": {}}
+    results = read_json(out) if out.is_file() else {"repeats": {}}
+    repeats = {name: runs for name, runs in results["repeats"].items() if name in pairs}
     with tempfile.TemporaryDirectory() as folder:
         sides = Sides(Path(folder, "inputs.json"), options)
-        write_inputs(options.demo, sides.inputs, options.only)
+        write_inputs(options, sides.inputs, options.only)
         for name in options.only:
             runs = [pairs[name](sides) for _ in range(options.repeats)]
-            results |= {key: median(ratios[key] for ratios, _ in runs) for key in runs[0][0]}
-            results["repeats"][name] = [ratios | {"measured": raw} for ratios, raw in runs]
-            write_json(options.out, results | {"provenance": provenance()})
-    medians = {key: value for key, value in results.items() if isinstance(value, float)}
-    print(*(f"{key:<44}{value:9.2f}" for key, value in medians.items()), sep="\n")
+            repeats[name] = [ratios | {"measured": raw} for ratios, raw in runs]
+            figures = medians(repeats)
+            if rate := sides.rate or results.get("multiplying"):
+                figures |= {"multiply_gflops": rate["gflops"], "bfloat16": rate["bfloat16"]}
+            details = {"multiplying": rate, "repeats": repeats, "provenance": provenance()}
+            write_json(out, figures | details)
+    print(*(f"{key:<44}{round(value, 2):9}" for key, value in figures.items()), sep="\n")
 
 
 if __name__ == "__main__":

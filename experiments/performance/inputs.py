@@ -1,68 +1,79 @@
-"""The models, prompts and traces that both sides of a pair get."""
+"""The models, prompts, traces and sizes that both sides of a pair get."""
 
-import io
-import subprocess
-import tarfile
+import argparse
 from collections.abc import Collection
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import work
 from transformers import AutoTokenizer
 
-from sos_lightning.files.atomic import write_json
+from sos_lightning.files.atomic import read_json, write_json
 from sos_lightning.files.shipped import locate
+from sos_lightning.models.storage import CARD
 from sos_lightning.tasks.countdown import CountdownTask
-from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
-from sos_lightning.tasks.search.dataset import training_records
-from sos_lightning.tasks.search.dataset_settings import Settings
-
-RELEASE = "43cc7ea"
-FOUR_NUMBERS = "experiments/countdown4/ordered/model"
-TEXT_MODEL = "distilbert/distilgpt2"
-CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CONTEXT = 192  # of the demo's model
-TRACES = work.PRETRAINING_BATCH * (work.PRETRAINING_WARMUP + work.PRETRAINING_STEPS)
+from sos_lightning.training.demonstrations import fitted
 
 
-def write_inputs(demo: Path, path: Path, pairs: Collection[str] = ()) -> None:
-    """The release's code and four-number model are unpacked beside `path`."""
-    inputs = {"countdown": _three_numbers(demo)}
+def parser_for(description: str | None) -> argparse.ArgumentParser:
+    """With the options that `write_inputs` always reads."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--demo", type=Path, default=Path("logs/demo"), help="a run of the demo")
+    parser.add_argument("--toy", action="store_true", help="sizes that only show that it runs")
+    return parser
+
+
+def write_inputs(options: argparse.Namespace, path: Path, pairs: Collection[str] = ()) -> None:
+    sizes = work.TOY if options.toy else work.FULL
+    inputs = {"sizes": asdict(sizes), "countdown": _countdown(options.demo, sizes)}
     openings = Path(locate("shipped:sentiment/openings.txt")).read_text().splitlines()
-    if "release" in pairs:
-        archive = subprocess.check_output(
-            ["git", "archive", RELEASE, "sos_lightning", FOUR_NUMBERS]
-        )
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(path.parent, filter="data")
-        options = {"numbers": 4, "count": TRACES, "strategy": "ordered", "dialect": "compact"}
-        rows = list(training_records(Settings.from_options(COUNTDOWN, **options)))
-        inputs["four"] = {"model": str(path.parent / FOUR_NUMBERS), "rows": rows}
     if "text" in pairs:
-        tokenizer = AutoTokenizer.from_pretrained(TEXT_MODEL)
-        prompts = tokenizer(openings[: work.ROUNDS["text"].rollouts])["input_ids"]
-        spare = tokenizer.convert_ids_to_tokens(188)  # the zero byte
-        inputs["text"] = {"model": TEXT_MODEL, "prompts": prompts, "spare_token": spare}
+        tokenizer = AutoTokenizer.from_pretrained(options.text_model)
+        inputs["text"] = {
+            "model": options.text_model,
+            "round": asdict(sizes.text),
+            "prompts": tokenizer(openings[: sizes.text.rollouts])["input_ids"],
+            "spare_token": tokenizer.convert_ids_to_tokens(188),  # GPT-2's zero byte
+        }
     if "grpo" in pairs:
         asked = [[{"role": "user", "content": f"Finish this review: {t}"}] for t in openings[:8]]
-        prompts = AutoTokenizer.from_pretrained(CHAT_MODEL).apply_chat_template(
-            asked, add_generation_prompt=True
-        )["input_ids"]
-        inputs["chat"] = {"model": CHAT_MODEL, "conversations": asked, "prompts": prompts}
+        tokenizer = AutoTokenizer.from_pretrained(options.chat_model)
+        encoded = tokenizer.apply_chat_template(asked, add_generation_prompt=True)
+        inputs["chat"] = {
+            "model": options.chat_model,
+            "round": asdict(sizes.chat),
+            "prompts": encoded["input_ids"],
+            "conversations": asked,
+        }
     write_json(path, inputs)
 
 
-def _three_numbers(demo: Path) -> dict[str, Any]:
-    model = str(demo / "pretrain/model")
-    task, tokenizer = CountdownTask("compact"), AutoTokenizer.from_pretrained(model)
+def _countdown(demo: Path, sizes: work.Sizes) -> dict[str, Any]:
+    """The demo's pretrained model, with the task and the context that its card gives."""
+    model = demo / "pretrain/model"
+    card, tokenizer = read_json(model / CARD), AutoTokenizer.from_pretrained(model)
+    settings = {key: card["task"][key] for key in ("dialect", "budget")}
+    task = CountdownTask(**settings)
     train = task.rows(str(demo / "data"), "train")
-    rows = [train[index] for index in range(TRACES)]
-    prompts = [task.prompt(row, tokenizer) for row in rows]
-    tokens = []
-    for row, prompt in zip(rows, prompts, strict=True):
-        response = [*tokenizer.encode(task.demonstration(row)), tokenizer.eos_token_id]
-        response = response[: CONTEXT - len(prompt)]
-        tokens.append({"input_ids": prompt + response, "labels": [-100] * len(prompt) + response})
-    few = work.ROUNDS["countdown"].rollouts
-    asked = {"problems": rows[:few], "prompts": prompts[:few], "spare_token": "0_"}
-    return {"model": model, "rows": rows, "tokens": tokens, **asked}
+    count = sizes.pretraining_batch * (sizes.pretraining_warmup + sizes.pretraining_steps)
+    rows = [train[index] for index in range(count)]
+    examples = [fitted(one, card["context"], "cut") for one in task.examples(rows, tokenizer)]
+    tokens = [
+        {"input_ids": one.prompt + one.response, "labels": [-100] * len(one.prompt) + one.response}
+        for one in examples
+    ]
+    prompts = [one.prompt for one in examples[: sizes.countdown.rollouts]]
+    room = card["context"] - max(map(len, prompts))
+    new_tokens = min(room, sizes.countdown.new_tokens or room)
+    unused = set(range(len(tokenizer))).difference(*(one["input_ids"] for one in tokens))
+    return {
+        "model": str(model),
+        "round": asdict(replace(sizes.countdown, new_tokens=new_tokens)),
+        "task": settings,
+        "rows": rows,
+        "tokens": tokens,
+        "problems": rows[: len(prompts)],
+        "prompts": prompts,
+        "spare_token": tokenizer.convert_ids_to_tokens(max(unused - {tokenizer.eos_token_id})),
+    }

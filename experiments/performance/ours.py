@@ -1,7 +1,4 @@
-"""Our side of each pair, through the ordinary modules and a plain Trainer.
-
-`apa` and `pretraining` use only what was released, so that the release can run them too.
-"""
+"""Our side of each pair, through the ordinary modules and a plain Trainer."""
 
 import time
 from collections.abc import Sequence
@@ -13,11 +10,13 @@ from typing import Any
 import torch
 import work
 from lightning import Callback, LightningModule, Trainer, seed_everything
+from multiplying import Written, flops, rates
 
-from sos_lightning.algorithms import APA, GAE, GRPO, PPO, KLPenalty, ValueLoss
+from sos_lightning.algorithms import GRPO, PPO, KLPenalty, ValueLoss
 from sos_lightning.cli.process import prepare_process
-from sos_lightning.models import PolicySpec, load_policy
+from sos_lightning.models import Policy, PolicySpec, load_policy
 from sos_lightning.models.critic import CriticKind
+from sos_lightning.models.fast import path_of
 from sos_lightning.rollout import Sampling, sample
 from sos_lightning.tasks import Row, Rows, Scores, Split, Task
 from sos_lightning.tasks.countdown import CountdownTask
@@ -26,7 +25,6 @@ from sos_lightning.tasks.search.dataset import training_records
 from sos_lightning.tasks.search.dataset_settings import Settings
 from sos_lightning.training import (
     DemonstrationDataModule,
-    Muon,
     RLModule,
     RolloutDataModule,
     SupervisedModule,
@@ -36,8 +34,8 @@ ADAMW = partial(torch.optim.AdamW, lr=work.LEARNING_RATE, fused=True)
 
 
 class GivenCountdown(CountdownTask):
-    def __init__(self, rows: Rows) -> None:
-        super().__init__()
+    def __init__(self, rows: Rows, **settings: Any) -> None:
+        super().__init__(**settings)
         self.given = rows
 
     def rows(self, source: str, split: Split) -> Rows:
@@ -60,19 +58,23 @@ class GivenText(Task):
         return Scores([len(text) % 2 for text in responses])
 
 
+def written(prompts: list[list[int]], responses: list[list[int]]) -> list[Written]:
+    return list(zip(map(tuple, prompts), map(len, responses), strict=True))
+
+
 class Clock(Callback):
     """Times each round from the end of the last, so that nothing between them is left out."""
 
     def __init__(self) -> None:
         self.ends: list[float] = []
         self.logged: list[dict[str, float]] = []
-        self.tokens: list[int] = []
+        self.batches: list[list[Written]] = []
 
     def on_train_start(self, *_: Any) -> None:
         self.ends.append(time.perf_counter())
 
     def on_train_batch_start(self, trainer: Trainer, module: Any, batch: Any, *_: Any) -> None:
-        self.tokens.append(sum(map(len, batch.prompts + batch.responses)))
+        self.batches.append(written(batch.prompts, batch.responses))
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.current_epoch:
@@ -98,22 +100,41 @@ def fit(module: Any, data: Any, rounds: int) -> Clock:
     return clock
 
 
-def training_flops(module: Any, tokens: float) -> float:
-    """Six for each weight of a linear layer and real token. Attention is not counted."""
-    layers = [layer for layer in module.policy.modules() if isinstance(layer, torch.nn.Linear)]
-    return 6 * sum(layer.weight.numel() for layer in layers) * tokens
+def policy_flops(
+    policy: Policy, rows: list[Written], backward: bool = False, sampled: bool = False
+) -> int:
+    """With its value function. The sampler reads a prompt once, however many rows have it."""
+    heads, critic = [policy.model.get_output_embeddings()], policy.critic
+    if critic:
+        heads.append(critic.head)
+    total = flops(policy.model.base_model, heads, rows, backward, share_prompts=sampled)
+    return total + (flops(critic.network, [], rows, backward) if critic and critic.network else 0)
+
+
+def precision(policy: Policy) -> dict[str, bool]:
+    return {"bfloat16": getattr(path_of(policy.model.base_model), "bfloat16", False)}
 
 
 def rounds(module: RLModule, size: work.Round) -> dict[str, float]:
-    data = RolloutDataModule(
-        size.rollouts, size.batch_size, size.passes, size.group_size, source="given"
-    )
+    data = RolloutDataModule(size.rollouts, size.batch_size, 1, size.group_size, source="given")
     clock = fit(module, data, size.rounds)
     logged = clock.logged[-size.timed :]
+    seconds = (clock.ends[-1] - clock.ends[-1 - size.timed]) / size.timed
+    collect_seconds = fmean(row["time/collect_seconds"] for row in logged)
+    collecting = updating = 0
+    for rows in clock.batches[-size.timed * data.steps_per_round :]:
+        updating += policy_flops(module.policy, rows, backward=True)
+        collecting += policy_flops(module.policy, rows, sampled=True)
+        if module.reference is not None:
+            model = module.reference.model
+            collecting += flops(model.base_model, [model.get_output_embeddings()], rows)
     return {
-        "seconds": (clock.ends[-1] - clock.ends[-1 - size.timed]) / size.timed,
-        "collect_seconds": fmean(row["time/collect_seconds"] for row in logged),
+        "seconds": seconds,
+        "collect_seconds": collect_seconds,
         "response_length": fmean(row["rollout/length"] for row in logged),
+        "gflops": (collecting + updating) / size.timed / seconds / 1e9,
+        "update_gflops": updating / size.timed / (seconds - collect_seconds) / 1e9,
+        **precision(module.policy),
     }
 
 
@@ -124,9 +145,11 @@ def ppo(
     micro_batch_tokens: int = 2048,
     **sizes: int,
 ) -> dict[str, float]:
-    size, inputs = replace(work.ROUNDS[kind], **sizes), given[kind]
+    size, inputs = replace(work.Round(**given[kind]["round"]), **sizes), given[kind]
     module = RLModule(
-        task=GivenText(inputs["prompts"]) if kind == "text" else GivenCountdown(inputs["problems"]),
+        task=GivenText(inputs["prompts"])
+        if kind == "text"
+        else GivenCountdown(inputs["problems"], **inputs["task"]),
         policy=PolicySpec(
             path=inputs["model"],
             top_blocks=size.top_blocks,
@@ -143,21 +166,8 @@ def ppo(
     return rounds(module, size)
 
 
-def apa(given: dict[str, Any]) -> dict[str, float]:
-    rates = dict.fromkeys(["lr", "embedding_lr", "other_lr"], work.LEARNING_RATE)
-    module = RLModule(
-        task=GivenCountdown(given["four"]["rows"]),
-        policy=PolicySpec(path=given["four"]["model"]),
-        loss=APA(0.5),
-        advantage=GAE(1.0, 1.0),
-        optimizer=partial(Muon, **rates),
-        micro_batch_tokens=2048,
-    )
-    return rounds(module, work.ROUNDS["four"])
-
-
 def grpo(given: dict[str, Any]) -> dict[str, float]:
-    size = work.ROUNDS["chat"]
+    size = work.Round(**given["chat"]["round"])
     module = RLModule(
         task=GivenText(given["chat"]["prompts"]),
         policy=PolicySpec(path=given["chat"]["model"]),
@@ -173,30 +183,47 @@ def grpo(given: dict[str, Any]) -> dict[str, float]:
 
 
 def sampling(given: dict[str, Any]) -> dict[str, float]:
-    policy = load_policy(given["countdown"]["model"], execution="auto")
-    prompts = given["countdown"]["prompts"]
+    inputs, drawn = given["countdown"], {}
+    policy, prompts = load_policy(inputs["model"], execution="auto"), inputs["prompts"]
+    settings = Sampling(max_new_tokens=inputs["round"]["new_tokens"])
 
     def tokens(seed: int) -> int:
         seeds = [(seed, row) for row in range(len(prompts))]
-        return sum(map(len, sample(policy, prompts, Sampling(), seeds).responses))
+        drawn[seed] = sample(policy, prompts, settings, seeds).responses
+        return sum(map(len, drawn[seed]))
 
-    return work.time_sampling(tokens)
-
-
-def pretraining(given: dict[str, Any], kind: str = "countdown") -> dict[str, float]:
-    task, policy = GivenCountdown(given[kind]["rows"]), PolicySpec(path=given[kind]["model"])
-    module = SupervisedModule(task, policy, ADAMW, micro_batch_tokens=2048)
-    steps = 5
-    warmup, timed = work.PRETRAINING_WARMUP // steps, work.PRETRAINING_STEPS // steps
-    data = DemonstrationDataModule(work.PRETRAINING_BATCH, steps, source="given")
-    clock = fit(module, data, warmup + timed)
-    rate = sum(clock.tokens[work.PRETRAINING_WARMUP :]) / (clock.ends[-1] - clock.ends[warmup])
-    return {"tokens_per_second": rate, "gflops": training_flops(module, rate) / 1e9}
+    result = work.time_sampling(tokens)
+    timed = [written(prompts, drawn[seed]) for seed in range(work.SAMPLINGS)]
+    seconds = sum(length for rows in timed for _, length in rows) / result["tokens_per_second"]
+    total = sum(policy_flops(policy, rows, sampled=True) for rows in timed)
+    return result | {"gflops": total / seconds / 1e9, **precision(policy)}
 
 
-def traces(given: dict[str, Any], count: int = 5000) -> dict[str, float]:
+def pretraining(given: dict[str, Any]) -> dict[str, float]:
+    """The first round is the warm-up."""
+    inputs, sizes = given["countdown"], work.Sizes(**given["sizes"])
+    task, policy = GivenCountdown(inputs["rows"], **inputs["task"]), PolicySpec(inputs["model"])
+    module = SupervisedModule(task, policy, ADAMW, micro_batch_tokens=2048, too_long="cut")
+    steps = sizes.pretraining_warmup
+    data = DemonstrationDataModule(sizes.pretraining_batch, steps, source="given")
+    clock = fit(module, data, 1 + sizes.pretraining_steps // steps)
+    rows = [row for batch in clock.batches[steps:] for row in batch]
+    seconds = clock.ends[-1] - clock.ends[1]
+    return {
+        "tokens_per_second": sum(len(prompt) + length for prompt, length in rows) / seconds,
+        "gflops": policy_flops(module.policy, rows, backward=True) / seconds / 1e9,
+        **precision(module.policy),
+    }
+
+
+def multiplying(given: dict[str, Any], bfloat16: bool) -> dict[str, float]:
+    found = rates(given["sizes"]["shapes"], given["sizes"]["spell_seconds"], bfloat16)
+    return {"gflops": max(found.values()), **found}
+
+
+def traces(given: dict[str, Any]) -> dict[str, float]:
     """One core, the paper's draw, mix and text."""
-    started = time.perf_counter()
+    count, started = given["sizes"]["traces"], time.perf_counter()
     records = training_records(
         Settings.from_options(COUNTDOWN, numbers=4, count=count, dialect="paper")
     )
@@ -206,4 +233,4 @@ def traces(given: dict[str, Any], count: int = 5000) -> dict[str, float]:
 if __name__ == "__main__":
     prepare_process()
     seed_everything(0, verbose=False)
-    work.serve(ppo, apa, grpo, sampling, pretraining, traces)
+    work.serve(ppo, grpo, sampling, pretraining, multiplying, traces)

@@ -63,7 +63,7 @@ def ppo(
 ) -> dict[str, float]:
     from trl.experimental.ppo import PPOConfig, PPOTrainer
 
-    size, inputs = work.ROUNDS[kind], given[kind]
+    size, inputs = work.Round(**given[kind]["round"]), given[kind]
     tokenizer = AutoTokenizer.from_pretrained(inputs["model"], padding_side="left")
     tokenizer.pad_token = inputs["spare_token"]  # TRL masks by id, so it cannot be the end token
     policy, reference = (AutoModelForCausalLM.from_pretrained(inputs["model"]) for _ in range(2))
@@ -89,7 +89,7 @@ def ppo(
             gradient_accumulation_steps=size.rollouts // micro_batch,
             local_rollout_forward_batch_size=chunk,
             total_episodes=size.rollouts * size.rounds,
-            num_ppo_epochs=size.passes,
+            num_ppo_epochs=1,
             response_length=size.new_tokens,
             temperature=1.0,
             stop_token="eos",
@@ -114,7 +114,8 @@ def grpo(
 ) -> dict[str, float]:
     from trl import GRPOConfig, GRPOTrainer
 
-    size, inputs, clock, lengths = work.ROUNDS["chat"], given["chat"], Clock(), []
+    inputs, clock, lengths = given["chat"], Clock(), []
+    size = work.Round(**inputs["round"])
 
     def reward(completion_ids: list[list[int]], **_: Any) -> list[float]:
         lengths.extend(map(len, completion_ids))
@@ -145,23 +146,26 @@ def grpo(
 def sampling(
     given: dict[str, Any], chunk: int, bf16: bool = False, compiled: bool = False
 ) -> dict[str, float]:
-    dtype = torch.bfloat16 if bf16 else torch.float32
-    model = AutoModelForCausalLM.from_pretrained(given["countdown"]["model"], dtype=dtype)
+    inputs, dtype = given["countdown"], torch.bfloat16 if bf16 else torch.float32
+    model = AutoModelForCausalLM.from_pretrained(inputs["model"], dtype=dtype)
     if compiled:
         model.compile(dynamic=True)
-    prompts, end = torch.tensor(given["countdown"]["prompts"]), model.config.eos_token_id
+    tokenizer = AutoTokenizer.from_pretrained(inputs["model"], padding_side="left")
+    prompts = tokenizer.pad({"input_ids": inputs["prompts"]}, return_tensors="pt")
+    chunks = prompts["input_ids"].split(chunk), prompts["attention_mask"].split(chunk)
+    end = tokenizer.eos_token_id
 
     @torch.inference_mode()
     def tokens(seed: int) -> int:
         torch.manual_seed(seed)
         count = 0
-        for ids in prompts.split(chunk):
+        for ids, mask in zip(*chunks, strict=True):
             responses = model.generate(
                 ids,
-                attention_mask=torch.ones_like(ids),
+                attention_mask=mask,
                 do_sample=True,
                 top_k=0,
-                max_length=model.config.max_position_embeddings,
+                max_new_tokens=inputs["round"]["new_tokens"],
                 pad_token_id=end,
             )[:, ids.shape[1] :]
             is_end = responses == end
@@ -175,7 +179,7 @@ def pretraining(
     given: dict[str, Any], order: str, bf16: bool = False, compiled: bool = False
 ) -> dict[str, float]:
     """Its traces are tokenized before the clock starts."""
-    folder = given["countdown"]["model"]
+    folder, sizes = given["countdown"]["model"], work.Sizes(**given["sizes"])
     pad = transformers.DataCollatorForSeq2Seq(AutoTokenizer.from_pretrained(folder))
     model, clock, tokens = AutoModelForCausalLM.from_pretrained(folder), Clock(), []
     if compiled:
@@ -186,16 +190,16 @@ def pretraining(
     with tempfile.TemporaryDirectory() as scratch:
         settings = transformers.TrainingArguments(
             scratch,
-            per_device_train_batch_size=work.PRETRAINING_BATCH,
-            max_steps=work.PRETRAINING_WARMUP + work.PRETRAINING_STEPS,
+            per_device_train_batch_size=sizes.pretraining_batch,
+            max_steps=sizes.pretraining_warmup + sizes.pretraining_steps,
             train_sampling_strategy=order,
             bf16=bf16,
             **FASTEST,
         )
         traces = Dataset.from_list(given["countdown"]["tokens"])
         transformers.Trainer(model, settings, pad, traces, callbacks=[clock]).train()
-    seconds = clock.ends[-1] - clock.ends[work.PRETRAINING_WARMUP]
-    return {"tokens_per_second": sum(tokens[work.PRETRAINING_WARMUP :]) / seconds}
+    seconds = clock.ends[-1] - clock.ends[sizes.pretraining_warmup]
+    return {"tokens_per_second": sum(tokens[sizes.pretraining_warmup :]) / seconds}
 
 
 if __name__ == "__main__":

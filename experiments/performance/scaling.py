@@ -1,6 +1,5 @@
 """Time and peak memory at one size and at ten times that size."""
 
-import argparse
 import sys
 import tempfile
 import time
@@ -9,8 +8,9 @@ from functools import partial
 from pathlib import Path
 
 import psutil
+import work
 from bench import measure
-from inputs import write_inputs
+from inputs import parser_for, write_inputs
 
 from sos_lightning.files.atomic import write_json
 from sos_lightning.runs.provenance import provenance
@@ -37,23 +37,25 @@ def generate(count: int) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--demo", type=Path, default=Path("logs/demo"), help="a run of the demo")
-    parser.add_argument("--out", type=Path, default=Path("logs/scaling.json"))
+    parser = parser_for(__doc__)
+    parser.add_argument("--out", type=Path, help="default: logs/scaling.json, or scaling-toy.json")
     options = parser.parse_args()
+    out = options.out or Path(f"logs/scaling{'-toy' * options.toy}.json")
+    sizes, rounds = (work.TOY, 2) if options.toy else (work.FULL, 5)
+    rollouts = sizes.countdown.rollouts
     with tempfile.TemporaryDirectory() as folder:
         inputs = Path(folder, "inputs.json")
-        write_inputs(options.demo, inputs)
+        write_inputs(options, inputs)
         ppo = partial(
             measure, sys.executable, "ours", inputs, "ppo", kind="countdown", critic="head"
         )
         results = {
-            "256 rollouts, 5 rounds": ppo(rounds=5, timed=4),
-            "2560 rollouts, 2 rounds": ppo(rollouts=2560, rounds=2, timed=1),
-            "256 rollouts, 50 rounds": ppo(rounds=50, timed=49),
+            f"{many} rollouts, {long} rounds": ppo(rollouts=many, rounds=long, timed=long - 1)
+            for many, long in ((rollouts, rounds), (10 * rollouts, 2), (rollouts, 10 * rounds))
         }
-    results |= {f"{count} traces": generate(count) for count in (50_000, 500_000)}
-    write_json(options.out, results | {"provenance": provenance()})
+    for count in (10 * sizes.traces, 100 * sizes.traces):
+        results[f"{count} traces"] = generate(count)
+    write_json(out, results | {"provenance": provenance()})
 
 
 if __name__ == "__main__":

@@ -12,32 +12,62 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Round:
-    """An RL round. Rounds before the last `timed` are a warm-up."""
+    """An RL round of one pass. Rounds before the last `timed` are a warm-up."""
 
     rollouts: int
     batch_size: int
-    new_tokens: int
+    new_tokens: int | None  # None is all that the context has room for
     rounds: int
     timed: int
     top_blocks: int | None = None  # with these, the embeddings are frozen too
-    passes: int = 1
     group_size: int = 1
 
 
-ROUNDS = {
-    "countdown": Round(rollouts=256, batch_size=64, new_tokens=185, rounds=3, timed=2),
-    # The published sentiment round's size, with one pass, training what our sentiment recipe does.
-    "text": Round(rollouts=128, batch_size=64, new_tokens=60, rounds=1, timed=1, top_blocks=2),
-    # The released `countdown4/apa`.
-    "four": Round(rollouts=128, batch_size=64, new_tokens=697, rounds=3, timed=2),
-    "chat": Round(rollouts=32, batch_size=32, new_tokens=64, rounds=2, timed=1, group_size=8),
-}
+@dataclass(frozen=True)
+class Sizes:
+    countdown: Round
+    text: Round
+    chat: Round
+    pretraining_batch: int
+    pretraining_warmup: int  # updates
+    pretraining_steps: int  # updates after those, and a multiple of them
+    traces: int
+    shapes: list[tuple[int, int, int]]  # of the products that give the multiply rate: m, k, n
+    spell_seconds: float  # that each is timed for
+
+
+FULL = Sizes(
+    countdown=Round(rollouts=256, batch_size=64, new_tokens=None, rounds=3, timed=2),
+    # The published sentiment round's size, training what our sentiment recipe does.
+    text=Round(rollouts=128, batch_size=64, new_tokens=60, rounds=1, timed=1, top_blocks=2),
+    chat=Round(rollouts=32, batch_size=32, new_tokens=64, rounds=2, timed=1, group_size=8),
+    pretraining_batch=40,
+    pretraining_warmup=10,
+    pretraining_steps=40,
+    traces=5000,
+    shapes=[
+        (384, 256, 256),
+        (768, 512, 512),
+        (2048, 128, 384),
+        (1024, 768, 3072),
+        (2048, 2048, 2048),
+    ],
+    spell_seconds=0.05,
+)
+TOY = Sizes(
+    countdown=Round(rollouts=16, batch_size=8, new_tokens=4, rounds=2, timed=1),
+    text=Round(rollouts=16, batch_size=8, new_tokens=2, rounds=1, timed=1, top_blocks=2),
+    chat=Round(rollouts=8, batch_size=8, new_tokens=2, rounds=1, timed=1, group_size=4),
+    pretraining_batch=8,
+    pretraining_warmup=1,
+    pretraining_steps=1,
+    traces=5,
+    shapes=[(32, 32, 32)],
+    spell_seconds=0.0,
+)
 LEARNING_RATE = 1e-6  # small, so that both sides keep sampling responses of the same lengths
 KL_COEFFICIENT = 0.05
 SAMPLINGS = 3  # after one to warm up
-PRETRAINING_BATCH = 40
-PRETRAINING_WARMUP = 10
-PRETRAINING_STEPS = 40  # after the warm-up
 
 
 def time_sampling(tokens: Callable[[int], int]) -> dict[str, float]:
