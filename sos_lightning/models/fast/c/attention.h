@@ -3,7 +3,7 @@
 // A token's row of `qkv` holds its query heads, then its key heads, then its value heads. Reading
 // and decoding are the same function, so they give the same bits.
 
-enum { BLOCK = 32 };  // tokens whose queries go through the products together
+enum { BLOCK = PANEL };  // tokens whose queries go through the products together
 
 // `length` tokens from row `start`, which follow the `seen` tokens in the cache's `slot`.
 typedef struct { count start, length, slot, seen; } Span;
@@ -65,8 +65,8 @@ void attend(const float *qkv, const Span *spans, count span_count, count heads, 
                         for (count j = round_up(sees, LANES); j < n; j += LANES)
                             AT(scores + i * n + j) = all(0);
                     }
-                narrow(scores, m * n, weights);
-                multiply(m, size, round_up(visible, PACK) / PACK, by_rows(weights, n / PACK),
+                multiply(m, size, round_up(visible, PACK) / PACK,
+                         by_rows(as_words(scores, m * n, weights), n / PACK),
                          (Right){values, PANEL, size, ahead}, ZERO, (Sums){mixed, size});
                 for (count t = 0, i = 0; t < tokens; t++)
                     for (count g = 0; g < group; g++, i++) {
@@ -119,12 +119,10 @@ void attend_backward(const float *qkv, const Span *spans, count span_count, coun
                         AT(d_o + t * group * size + j) =
                             AT(d_out + (token + t) * heads * size + at + j);
                     }
-                narrow(q, m * size, left);
-                multiply(m, n, depth, by_rows(left, depth), in_panels(keys, depth), ZERO,
-                         (Sums){p, n});
-                narrow(d_o, m * size, left);
-                multiply(m, n, depth, by_rows(left, depth), in_panels(values, depth), ZERO,
-                         (Sums){d_s, n});
+                multiply(m, n, depth, by_rows(as_words(q, m * size, left), depth),
+                         in_panels(keys, depth), ZERO, (Sums){p, n});
+                multiply(m, n, depth, by_rows(as_words(d_o, m * size, left), depth),
+                         in_panels(values, depth), ZERO, (Sums){d_s, n});
                 for (count t = 0, i = 0; t < tokens; t++)
                     for (count g = 0; g < group; g++, i++) {
                         count at = (token + t) * heads + head * group + g;
@@ -137,8 +135,8 @@ void attend_backward(const float *qkv, const Span *spans, count span_count, coun
                             AT(d_s + i * n + j) = chance * (AT(d_s + i * n + j) - along) * scale;
                         }
                     }
-                narrow(d_s, m * n, left);
-                multiply(m, size, round_up(first + tokens, PACK) / PACK, by_rows(left, n / PACK),
+                multiply(m, size, round_up(first + tokens, PACK) / PACK,
+                         by_rows(as_words(d_s, m * n, left), n / PACK),
                          in_panels(key_rows, capacity / PACK), ZERO, (Sums){d_q, size});
                 for (count t = 0; t < tokens; t++)
                     memcpy(d_qkv + (token + t) * row + head * group * size, d_q + t * group * size,

@@ -22,6 +22,7 @@ INLINE void multiply_rows(const int rows, count i, count j, count depth, Left a,
     for (int s = 0; s < 2 * rows; s++)
         sums[s / 2][s % 2] =
             start.at ? AT(start.at + (i + s / 2) * start.row + j + s % 2 * LANES) : all(0);
+#pragma GCC unroll 4
     for (count k = 0; k < depth; k++, left += a.step, right += b.step) {
         for (int line = 0; rows < ROWS && line < PANEL; line += 16)
             __builtin_prefetch(right + b.ahead + line, 0, 0);
@@ -61,8 +62,9 @@ INLINE void lay_column(const float *x, count k, count j, word *to) {
     to += j / PANEL * PANEL * k / PACK + j % PANEL;
     if (j % PANEL == 0) memset(to, 0, 4 * PANEL * k / PACK);
     for (count i = 0; i < k; i += PANEL) {
-        word some[PANEL / PACK];
-        narrow(x + i, PANEL, some);
+        word spare[PANEL / PACK];
+        const word *some = as_words(x + i, PANEL, spare);
+#pragma GCC unroll 32
         for (int w = 0; w < PANEL / PACK; w++) to[(i / PACK + w) * PANEL] = some[w];
     }
 }
@@ -124,8 +126,7 @@ void product(const float *x, const word *w, count m, count n, count k, float *st
             for (count i = 0; i < m; i += TILE) {
                 count rows = least(TILE, m - i), j = n / PANEL * part / parts * PANEL;
                 count columns = n / PANEL * (part + 1) / parts * PANEL - j;
-                narrow(x + i * k, rows * k, tile);
-                multiply(rows, columns, depth, by_rows(tile, depth),
+                multiply(rows, columns, depth, by_rows(as_words(x + i * k, rows * k, tile), depth),
                          in_panels(w + j * depth, depth),
                          start ? (Sums){start + i * start_row + j, start_row} : ZERO,
                          (Sums){y + i * n + j, n});

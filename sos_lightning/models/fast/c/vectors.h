@@ -44,6 +44,15 @@ INLINE floats choose(words mask, floats yes, floats no) {
 INLINE floats larger(floats a, floats b) { return _mm512_max_ps(a, b); }
 INLINE float total(floats x) { return _mm512_reduce_add_ps(x); }
 INLINE float largest(floats x) { return _mm512_reduce_max_ps(x); }
+#elif defined(__AVX2__)
+INLINE floats larger(floats a, floats b) { return _mm256_max_ps(a, b); }
+// Each lane meets the one 4, then 2, then 1 away.
+#define FOLD(x, operation)                             \
+    x = operation(x, _mm256_permute2f128_ps(x, x, 1)); \
+    x = operation(x, _mm256_permute_ps(x, 0x4e));      \
+    return operation(x, _mm256_permute_ps(x, 0xb1))[0]
+INLINE float total(floats x) { FOLD(x, _mm256_add_ps); }
+INLINE float largest(floats x) { FOLD(x, _mm256_max_ps); }
 #else
 INLINE floats larger(floats a, floats b) { return choose(a > b, a, b); }
 INLINE float total(floats x) {
@@ -103,5 +112,12 @@ INLINE void narrow(const float *from, count n, word *to) {
     for (count i = 0; i < n; i += LANES) AT(to + i) = AT(from + i);
 }
 #endif
+
+// As `narrow`, but floats that are words already stay where they are.
+INLINE const word *as_words(const float *from, count n, word *spare) {
+    if (PACK == 1) return (const word *)from;
+    narrow(from, n, spare);
+    return spare;
+}
 
 const count NUMBERS_A_WORD = PACK;
