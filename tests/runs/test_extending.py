@@ -80,6 +80,8 @@ def test_each_documented_extension_decides_what_the_run_logs(examples, finished,
     if name == "Addition":  # The toy model has no digits, so it only loses by not ending.
         assert last["val/exact"] == 0
         assert last["val/reward"] == pytest.approx(-0.1 * last["val/truncated"])
+    elif name == "SecondTry":
+        assert last["rollout/later_segments"] == 1
     elif name == "Variety":
         responses = [
             response.split() for response in spy.call_args.args[2]
