@@ -24,6 +24,8 @@ def json_values(text: str, path: Path) -> Iterator[tuple[str, Any]]:
         except json.JSONDecodeError as error:
             seen = text[error.pos : error.pos + 20]
             cause = f"{error.msg.removesuffix(' at')} at {seen!r}" if seen else "it is cut off"
+            if error.lineno > line:
+                cause += f", in the value that starts on line {line}"
             raise UserError(f"{path}, line {error.lineno}: broken JSON: {cause}") from error
         except (ValueError, RecursionError) as error:
             raise UserError(f"{where}: broken JSON: {error}") from error

@@ -84,6 +84,7 @@ BROKEN = {
     "cut.csv.gz": (gzip.compress(CSV.encode())[:-9], "ended before"),
     "cut.parquet": (b"PAR1 and no more", "as Parquet"),
     "cut.json": ('[\n{"prompt": "a"},\n{"prompt": "b"}', "line 3: .*cut off"),
+    "open.jsonl": ('{"prompt": "a"}\n{"prompt":\n{"prompt": "b"}\n', "starts on line 2"),
     "syntax.jsonl": ('{"prompt": "a"}\n\n{"prompt": b}\n', "line 3: broken JSON"),
     "gap.jsonl": ('{"prompt": "a"}\n{"id": 2}\n', "line 2: no column"),
     "twice.jsonl": ('{"prompt": "a", "prompt": "b"}', "line 1: .*appears twice"),
