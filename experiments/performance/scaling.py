@@ -16,12 +16,12 @@ from sos_lightning.files.atomic import write_json
 from sos_lightning.runs.provenance import provenance
 
 
-def generate(count: int) -> dict[str, float]:
+def generate(count: int, *options: str) -> dict[str, float]:
     """Four-number traces in the paper's text. Memory is that of all its processes together."""
     with tempfile.TemporaryDirectory() as folder:
         line = f"-m sos_lightning generate --numbers 4 --dialect paper --seed 0 --count {count}"
         started, peak = time.perf_counter(), 0
-        process = psutil.Popen([sys.executable, *line.split(), "--out", f"{folder}/data"])
+        process = psutil.Popen([sys.executable, *line.split(), *options, "--out", f"{folder}/data"])
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 family = [process, *process.children(recursive=True)]
@@ -53,8 +53,9 @@ def main() -> None:
             f"{many} rollouts, {long} rounds": ppo(rollouts=many, rounds=long, timed=long - 1)
             for many, long in ((rollouts, rounds), (10 * rollouts, 2), (rollouts, 10 * rounds))
         }
+    few = ["--held-out-count=1", "--workers=1"] * options.toy
     for count in (10 * sizes.traces, 100 * sizes.traces):
-        results[f"{count} traces"] = generate(count)
+        results[f"{count} traces"] = generate(count, *few)
     write_json(out, results | {"provenance": provenance()})
 
 

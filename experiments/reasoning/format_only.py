@@ -22,11 +22,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("--out", type=Path, required=True, help="a .json file")
+    parser.add_argument("--model", default=UNTRAINED, help="the one that the run started from")
     parsed = parser.parse_args()
     rows = [json.loads(line) for line in (parsed.run / "after.jsonl").read_text().splitlines()]
     starts = [row["metadata"]["expression"] + " =" for row in rows]
 
-    policy = load_policy(UNTRAINED)
+    policy = load_policy(parsed.model)
     texts = [row["rendered_prompt"] + start for row, start in zip(rows, starts, strict=True)]
     prompts = policy.tokenizer(texts, add_special_tokens=False)["input_ids"]
     greedy = Sampling(temperature=0.0, max_new_tokens=6)

@@ -35,8 +35,10 @@ def perplexity(judge: Policy, samples: list[dict[str, str]]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", type=Path, nargs="+", help="each gets a text_quality.json")
-    judge = load_policy(JUDGE)
-    for run in parser.parse_args().runs:
+    parser.add_argument("--judge", default=JUDGE, help="the model that gives the perplexity")
+    parsed = parser.parse_args()
+    judge = load_policy(parsed.judge)
+    for run in parsed.runs:
         quality = {}
         for stage in ("before", "after"):
             lines = (run / stage / "samples.jsonl").read_text().splitlines()

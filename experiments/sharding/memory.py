@@ -1,23 +1,19 @@
-"""What a rank holds between APA steps on SmolLM2-135M, on two CPU processes.
+"""What a rank holds between APA updates, on two CPU processes."""
 
-Run `python experiments/sharding/memory.py ddp`, then the same with `fsdp`.
-"""
-
-import json
-import sys
+import argparse
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer, seed_everything
 from torch.distributed.tensor import DTensor
 
+from sos_lightning.files.atomic import read_json, write_json
 from sos_lightning.models import PolicySpec
 from sos_lightning.rollout import Sampling
 from sos_lightning.tasks import Row, Scores, Task
 from sos_lightning.training import RLModule, RolloutDataModule, ShardedStrategy, ranks
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-RESULTS = Path(__file__).with_name("memory.json")
 
 
 class WriteMuch(Task):
@@ -43,11 +39,17 @@ class Weigh(Callback):
         self.bytes_by_rank = ranks.gather([sum(sizes.values())])
 
 
-def main(name: str) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("strategy", choices=["ddp", "fsdp"])
+    parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--out", type=Path, required=True, help="a .json file, for both strategies")
+    parsed = parser.parse_args()
+    name = parsed.strategy
     seed_everything(0)
     module = RLModule(
         task=WriteMuch(),
-        policy=PolicySpec(path=MODEL, execution="transformers"),
+        policy=PolicySpec(path=parsed.model, execution="transformers"),
         sampling=Sampling(max_new_tokens=4),
     )
     trainer = Trainer(
@@ -65,13 +67,13 @@ def main(name: str) -> None:
     )
     trainer.fit(module, datamodule=RolloutDataModule(rollouts=4, batch_size=4))
     if trainer.is_global_zero:
-        results = json.loads(RESULTS.read_text()) if RESULTS.is_file() else {"model": MODEL}
+        results = read_json(parsed.out) if parsed.out.is_file() else {"model": parsed.model}
         logged = {
             key: trainer.callback_metrics[f"train/{key}"].item() for key in ("loss", "grad_norm")
         }
         results[name] = {"bytes_by_rank": weigh.bytes_by_rank, **logged}
-        RESULTS.write_text(json.dumps(results, indent=2) + "\n")
+        write_json(parsed.out, results)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

@@ -73,6 +73,15 @@ def test_both_sides_get_the_task_and_the_context_of_the_models_card(module, demo
     assert max(len(trace["input_ids"]) for trace in given["tokens"]) == 40
 
 
+@pytest.mark.parametrize(
+    ("name", "options"), [("sampling", {"chunk": 8}), ("pretraining", {"order": "random"})]
+)
+def test_the_peers_in_transformers_itself_take_the_inputs(module, demo, capsys, name, options):
+    module("inputs").write_inputs(Namespace(demo=demo, toy=True), Path("inputs.json"))
+    run_script("performance/peers.py", name, "inputs.json", json.dumps(options))
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["tokens_per_second"] > 0
+
+
 @pytest.mark.parametrize("architecture", ["gpt2", "qwen3"])
 @pytest.mark.parametrize("backward", [False, True])
 @pytest.mark.parametrize("frozen", [{}, {"top_blocks": 1, "freeze_embeddings": True}])
