@@ -79,8 +79,8 @@ class RunFolder:
         return {}
 
     def record_inputs(self, inputs: Inputs) -> Inputs:
-        """A run that goes on keeps its record of those that are gone."""
-        inputs = inputs | (self.made_from() if self.last.is_file() else {})
+        """A run that goes on keeps the record of its first start."""
+        inputs = (self.last.is_file() and self.made_from()) or inputs
         write_json(self.inputs, inputs)
         return inputs
 

@@ -16,7 +16,7 @@ from sos_lightning.errors import UserError, require
 from sos_lightning.files.settings import as_yaml, dump_yaml, each_text, is_ambiguous
 from sos_lightning.runs.layers import flag_layers
 from sos_lightning.runs.merging import Layer, merge
-from sos_lightning.runs.settings import Settings
+from sos_lightning.runs.settings import Settings, get
 from sos_lightning.tasks import Task
 from sos_lightning.training import Checkpointer
 from sos_lightning.training.module import PolicyModule
@@ -84,7 +84,7 @@ class ConfigCLI(LightningCLI):
         self.prints = [word for word in arguments if word.startswith("--print_config")]
         flags = [word for word in arguments if word not in self.prints]
         asks = next((place for place, word in enumerate(flags) if _HELP.match(word)), len(flags))
-        self.help = flags[asks : asks + 2]
+        self.help = flags[asks:]
         settings = merged_settings([*layers, *flag_layers(flags[:asks])])
         try:
             super().__init__(
@@ -116,7 +116,8 @@ class ConfigCLI(LightningCLI):
         """Hides the seed for a while: parsing a line must not seed the process."""
         settings = cast(Settings, args)
         if self.help:
-            parser.parse_args(self.help)  # prints, and exits
+            module = get(settings, "model.class_path")  # whose parts it may ask about
+            parser.parse_args([f"--model={module}"] * bool(module) + self.help)  # prints, and exits
         is_whole = "model" in settings and "data" in settings
         require(is_whole or self.prints, "give --config, or --ckpt_path, or both")
         self.config = parser.parse_object(each_text(settings, _kept), _skip_validation=not is_whole)

@@ -154,10 +154,14 @@ def test_the_devices_that_a_run_stored_as_text_are_those_of_the_flag():
     assert not changes(stored, plan("base: countdown3/rl", "--trainer.devices=2"))
 
 
-def test_help_describes_a_class(capsys):
+@pytest.mark.parametrize(
+    ("flags", "key"),
+    [("--model.help RLModule", "whiten"), ("--config=countdown3/rl --model.loss.help PPO", "clip")],
+)
+def test_help_describes_a_class(capsys, flags, key):
     with pytest.raises(SystemExit):
-        make_plan("fit", ["--model.help", "RLModule"])
-    assert "--model.whiten" in capsys.readouterr().out.replace("init_args.", "")
+        make_plan("fit", flags.split())
+    assert f".{key} " in capsys.readouterr().out
 
 
 def test_a_quoted_list_or_mapping_is_read_where_the_setting_takes_no_text():
