@@ -53,12 +53,13 @@ def test_the_exported_model_is_the_best_by_validation_and_the_last_step_is_valid
     config = toys.write_config(Path("toy.yaml"), "supervised")
     flags = ["--trainer.max_steps=14", "--trainer.check_val_every_n_epoch=2"]
     worst = ["--checkpoint.monitor=val/loss", "--checkpoint.mode=max"]
+    flags.append("--trainer.num_sanity_val_steps=0")  # or the start would win
     results = toys.command(
         "fit", "--config", config, *flags, *worst, "--trainer.default_root_dir=run"
     )
     validated = [row for row in toys.metrics(Path("run")) if "val/loss" in row]
-    assert [row["step"] for row in validated] == [0, 6, 12, 14]
-    assert results["best"] == validated[1]
+    assert [row["step"] for row in validated] == [6, 12, 14]
+    assert results["best"] == validated[0]
     again = toys.command(
         "validate",
         "--config",
@@ -66,7 +67,7 @@ def test_the_exported_model_is_the_best_by_validation_and_the_last_step_is_valid
         "--model.policy.config=null",
         "--model.policy.path=run/model",
     )
-    assert again["metrics"]["val/loss"] == pytest.approx(validated[1]["val/loss"])
+    assert again["metrics"]["val/loss"] == pytest.approx(validated[0]["val/loss"])
 
 
 @pytest.mark.parametrize(
