@@ -1,0 +1,23 @@
+# Teach a new 0.6M-parameter model the twelve strategies' searches, in the stack dialect.
+base: countdown3/pretrain
+trainer: {max_steps: 1600, check_val_every_n_epoch: 8}
+model:
+  init_args:
+    task:
+      init_args: {dialect: stack, divisor_features: true}
+    policy:
+      config:
+        model_type: qwen3
+        num_hidden_layers: 4
+        hidden_size: 128
+        intermediate_size: 192
+        num_attention_heads: 4
+        num_key_value_heads: 2
+        head_dim: 32
+        max_position_embeddings: 320
+        rope_parameters: {rope_type: default, rope_theta: 300}
+        tie_word_embeddings: false
+    too_long: null
+data:
+  init_args:
+    generate: {numbers: 3, count: 90000, seed: "${seed_everything}"}
