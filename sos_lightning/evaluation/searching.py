@@ -9,8 +9,8 @@ from tqdm import tqdm
 
 from sos_lightning.errors import require
 from sos_lightning.models import Policy
-from sos_lightning.rollout import Sampling, sample
-from sos_lightning.rollout.episodes import continuations, spell
+from sos_lightning.rollout import Sampling
+from sos_lightning.rollout.episodes import own_texts, spell, unroll
 from sos_lightning.tasks import Row
 from sos_lightning.tasks.puzzles import DEFAULT, SHIPPED
 from sos_lightning.tasks.search import SearchTask
@@ -71,30 +71,32 @@ def search(
     first: int = 0,
 ) -> list[dict[str, Any]]:
     """`samples` traces a problem, numbered from `first`. The model writes every token of them."""
-    lines, tokenizer, puzzle = [], policy.tokenizer, task.puzzle
+    lines, tokenizer, end_tokens, puzzle = [], policy.tokenizer, policy.end_tokens, task.puzzle
     prompts = [task.prompt(row, tokenizer) for row in rows]
     for batch in draws(len(rows), range(first, first + samples), sampling):
-        asked, seeds = [prompts[place] for place, _ in batch], [(seed, *draw) for draw in batch]
-        drawn = sample(policy, asked, sampling, seeds, task.stop_strings)
-        texts = continuations(tokenizer, asked, drawn.responses)
-        spelled, all_values = spell(tokenizer, drawn.responses), drawn.values.tolist()
-        for (place, number), response, ended, text, tokens, values in zip(
-            batch, drawn.responses, drawn.ended, texts, spelled, all_values, strict=True
+        asked, given = [rows[place] for place, _ in batch], [prompts[place] for place, _ in batch]
+        episodes = unroll(policy, task, asked, given, sampling, [(seed, *draw) for draw in batch])
+        responses = [episode.response for episode in episodes]
+        texts, spelled = own_texts(policy, episodes), spell(policy, responses)
+        for (place, number), episode, response, text, tokens in zip(
+            batch, episodes, responses, texts, spelled, strict=True
         ):
-            row, verdict = rows[place], task.verdict(rows[place], text, truncated=not ended)
+            row, verdict = episode.row, task.verdict(episode.row, text, truncated=episode.cut_off)
+            shown = [token for token in response[:-1] if token not in end_tokens] + response[-1:]
             line = {
                 **puzzle.row(puzzle.problem(row)),
                 "prompt": tokenizer.decode(prompts[place]),
-                "trace": tokenizer.decode([*prompts[place], *response]),
+                "trace": tokenizer.decode([*prompts[place], *shown]),
                 **verdict.fields(),
                 "tokens": len(response),
-                "truncated": not ended,
+                "truncated": episode.cut_off,
                 **puzzle.identity(),
                 "dialect": task.dialect,
             }
             if samples > 1:
                 line |= {"sample": number, "answer": task.answer(row, text)}
             if policy.critic is not None:
+                values = [value for one in episode.segments for value in one.values.tolist()]
                 last = len(tokens) - 1  # values[i] is the value before tokens[i]
                 ends = task.step_ends(text, tokens)
                 line["values"] = [round(values[min(e, last)], 3) for e in ends[: verdict.explored]]

@@ -39,6 +39,7 @@ class Episodes:
             "truncated": [episode.cut_off for episode in self.each],
             "unscored": [value is None for value in self.scores.values],
             "later_segments": [len(episode.segments) - 1 for episode in self.each],
+            "segment_rewards": [sum(episode.rewards) for episode in self.each],
         }
 
 
@@ -190,10 +191,10 @@ def continuations(
     return texts
 
 
-def spell(tokenizer: PreTrainedTokenizerBase, responses: Sequence[Tokens]) -> list[list[str]]:
-    """Each token's own text."""
-    hidden = _textless(tokenizer)
-    text = cache(lambda token: "" if token in hidden else str(tokenizer.decode([token])))
+def spell(policy: Policy, responses: Sequence[Tokens]) -> list[list[str]]:
+    """Each token's own text. As in `own_texts`, an end token has none."""
+    hidden = _textless(policy.tokenizer).union(policy.end_tokens)
+    text = cache(lambda token: "" if token in hidden else str(policy.tokenizer.decode([token])))
     return [list(map(text, response)) for response in responses]
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -150,8 +149,7 @@ def _on_last_tokens(episodes: Episodes, step_ends: Sequence[Sequence[int]]) -> T
     """[batch, response]. A step past the last end is the rest of the response."""
     placed = np.zeros(episodes.samples.logprobs.shape, dtype=np.float32)
     for row, episode in enumerate(episodes.each):
-        ends = accumulate(len(segment.response) for segment in episode.segments)
-        for end, reward in zip(ends, episode.rewards, strict=True):
+        for end, reward in zip(episode.segment_ends, episode.rewards, strict=True):
             placed[row, end - 1] = reward
     for row, rewards in enumerate(episodes.scores.step_rewards):
         bounds = [*step_ends[row], len(episodes.samples.responses[row])]

@@ -26,6 +26,7 @@ def find_successes(
     threshold: float,
     repairs: int,
     sampler: Sampler | None = None,
+    version: int = 0,
 ) -> list[Success | None]:
     """For each row, a response that scores above `threshold`, after at most so many `repairs`."""
     tokenizer = policy.tokenizer
@@ -46,7 +47,7 @@ def find_successes(
         given = [prompts[index] + start for index, start in starts.items()]
         streams = [[*seeds[index], attempt] for index in starts]
         asked = [rows[index] for index in starts]
-        played = unroll(policy, task, asked, given, sampling, streams, sampler)
+        played = unroll(policy, task, asked, given, sampling, streams, sampler, version)
         episodes = dict(zip(starts, played, strict=True))
         for index, episode in episodes.items():  # a hint is learned as if the model had written it
             first = episode.segments[0]

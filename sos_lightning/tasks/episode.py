@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -53,6 +54,11 @@ class Episode:
     def response(self) -> list[int]:
         """The model's own tokens in a row. The algorithms see these, and no context."""
         return [token for segment in self.segments for token in segment.response]
+
+    @property
+    def segment_ends(self) -> list[int]:
+        """The count of those tokens up to the end of each segment."""
+        return list(accumulate(len(segment.response) for segment in self.segments))
 
     def sequences(self) -> list[Example]:
         """What a model reads. A segment whose context goes on from the last shares its sequence."""

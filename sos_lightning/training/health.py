@@ -18,7 +18,7 @@ def entropies(policy: Policy, task: Task, episodes: Episodes) -> dict[str, Tenso
     rows: list[int] = []
     tokens: list[int] = []
     if type(task).choice_points is not Task.choice_points:
-        for row, spelled in enumerate(spell(policy.tokenizer, responses[:CHOICE_ROWS])):
+        for row, spelled in enumerate(spell(policy, responses[:CHOICE_ROWS])):
             choices = task.choice_points(episodes.texts[row], spelled) or ()
             rows += [row] * len(choices)
             tokens += choices

@@ -38,7 +38,7 @@ from sos_lightning.training.trainer_settings import HeldFlags
 from sos_lightning.training.updates import Updater, total
 
 KL_ROWS = 128  # validation rows on which the exact KL to the initial model is measured
-RARE = ("/unscored", "/later_segments", "/left_out")  # logged only where they are not 0
+RARE = ("/unscored", "/later_segments", "/segment_rewards", "/left_out")  # logged unless 0
 
 
 @dataclass

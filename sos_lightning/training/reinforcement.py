@@ -177,12 +177,16 @@ class RLModule(PolicyModule):
         by_step, responses = self.credit == "step", episodes.samples.responses
         step_ends: list[Sequence[int]] = []
         if by_step or episodes.scores.step_rewards:
-            spelled = zip(episodes.texts, spell(self.policy.tokenizer, responses), strict=True)
+            spelled = zip(episodes.texts, spell(self.policy, responses), strict=True)
             step_ends = [self.task.step_ends(text, tokens) for text, tokens in spelled]
+        actions = Actions()
+        if by_step:  # what a model writes to a new context is a new action
+            own = zip(step_ends, episodes.each, strict=True)
+            actions = Actions.between([[*ends, *one.segment_ends] for ends, one in own], responses)
         with self.gathered("reference"):
             experience = Experience.collect(
                 episodes,
-                Actions.between(step_ends, responses) if by_step else Actions(),
+                actions,
                 self.reference,
                 self.sampling.temperature,
                 self.micro_batch_tokens,

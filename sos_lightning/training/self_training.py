@@ -96,6 +96,7 @@ class SelfTrainingDataModule(DemonstrationDataModule):
                 self.threshold,
                 self.repairs,
                 sampler,
+                version=0 if self.fixed else module.global_step,
             )
         module.train_means.add(
             {

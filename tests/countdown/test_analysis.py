@@ -11,7 +11,6 @@ from sos_lightning.cli import evaluate as command
 from sos_lightning.cli import model_options
 from sos_lightning.cli.main import prepare
 from sos_lightning.errors import UserError
-from sos_lightning.evaluation import searching
 from sos_lightning.evaluation.alignment import try_strategies, visited_states
 from sos_lightning.evaluation.statistics import (
     accuracy,
@@ -21,7 +20,7 @@ from sos_lightning.evaluation.statistics import (
     pass_at,
 )
 from sos_lightning.files.atomic import write_json, write_jsonl
-from sos_lightning.rollout.sampler import Samples
+from sos_lightning.rollout import Samples, protocol
 from sos_lightning.tasks.countdown import CountdownTask, Problem, dialects
 from sos_lightning.tasks.countdown.dialects import BY_NAME
 from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
@@ -99,7 +98,8 @@ def evaluate(tmp_path, monkeypatch):
 
         card = {"task": {"dialect": "compact"}}
         policy = SimpleNamespace(tokenizer=tokenizer, context=context, critic=critic, card=card)
-        monkeypatch.setattr(searching, "sample", sample)
+        policy.end_tokens = frozenset({tokenizer.eos_token_id})
+        monkeypatch.setattr(protocol, "sample", sample)
         monkeypatch.setattr(model_options, "chosen_policy", lambda *_, **__: policy)
         monkeypatch.setattr(command, "open_split", lambda *_: rows)
         out = tmp_path / "out.jsonl"

@@ -5,12 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 
 from sos_lightning.cli import model_options, task_options
 from sos_lightning.errors import UserError
-from sos_lightning.evaluation import searching, solve
+from sos_lightning.evaluation import solve
+from sos_lightning.evaluation.searching import search
 from sos_lightning.evaluation.solving import shipped_model
 from sos_lightning.models import load_policy
+from sos_lightning.rollout import Sampling, protocol
+from sos_lightning.tasks import Sequel
+from sos_lightning.tasks.countdown import CountdownTask
 from tests import toys
 
 TINY = str(Path(__file__).parents[1] / "fixtures/v1/run/model")
@@ -21,7 +26,7 @@ WIN = "3 * 4 12 @ 5 12 5 + 12 17 17 goal"
 @pytest.fixture
 def scripted(monkeypatch):
     """A Countdown model that fails until its attempt number 5."""
-    policy, real, asked = load_policy(TINY), searching.sample, []
+    policy, real, asked = load_policy(TINY), protocol.sample, []
 
     def sample(policy, prompts, sampling, seeds, stop_strings):
         asked.extend((number, sampling.temperature) for _, _, number in seeds)
@@ -30,7 +35,7 @@ def scripted(monkeypatch):
         return replace(drawn, responses=policy.tokenizer(texts)["input_ids"])
 
     policy.critic = None
-    monkeypatch.setattr(searching, "sample", sample)
+    monkeypatch.setattr(protocol, "sample", sample)
     return policy, asked
 
 
@@ -40,6 +45,26 @@ def test_solve_samples_again_until_a_solution_is_verified(scripted):
     assert (solution.answer, solution.attempts) == ("5 + (3 * 4) = 17", 6)
     assert solution.tokens == 5 + len(WIN.split())
     assert asked == [(0, 0.0), *((number, 1.0) for number in range(1, 8))]
+
+
+def test_a_search_is_judged_on_all_of_its_segments(monkeypatch):
+    class Resumed(CountdownTask):
+        def follow(self, episodes, tokenizer):
+            return [Sequel(None if e.segments[1:] else e.segments[0].context) for e in episodes]
+
+    policy, real = load_policy(TINY), protocol.sample
+    words, end = policy.tokenizer.encode(WIN, add_special_tokens=False), [*policy.end_tokens]
+    halves = iter([words[:4] + end, words[4:] + end])
+
+    def sample(policy, prompts, sampling, seeds, stop_strings):
+        drawn, half = real(policy, prompts, sampling, seeds), next(halves)
+        records = dict.fromkeys(["logprobs", "values", "entropy"], torch.zeros(1, len(half)))
+        return replace(drawn, responses=[half], **records)
+
+    monkeypatch.setattr(protocol, "sample", sample)
+    (line,) = search(policy, Resumed("compact"), [ROW], Sampling(max_new_tokens=1), seed=0)
+    assert (line["solved"], line["tokens"], line["values"]) == (True, len(words) + 2, [0, 0])
+    assert WIN in line["trace"]
 
 
 def test_solve_stops_at_its_limit_and_notes_an_unfamiliar_problem(scripted):

@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from sos_lightning.algorithms import APA, GAE, GRPO, PPO
 from sos_lightning.rollout import Sampling, play
+from sos_lightning.rollout.episodes import spell
 from sos_lightning.rollout.reading import read_episodes
 from sos_lightning.tasks import Sequel
 from sos_lightning.training import RolloutDataModule, SelfTrainingDataModule, SupervisedModule
@@ -89,11 +90,38 @@ def test_credit_flows_across_segments_and_steps_over_what_the_model_was_given(gr
     assert_close(inputs.logprobs, inputs.reference_logprobs, atol=1e-4, rtol=0)
 
 
+def test_a_step_ends_with_its_segment_and_the_segments_rewards_are_logged():
+    task = Turns(grows=True)
+    task.step_ends = lambda response, tokens: []
+    module = toys.rl_module(task=task, credit="step", sampling=TWO, validation_sampling=TWO)
+    watched = watch(module, one_batch())
+    (batch,) = watched.batches
+    assert batch.actions.lengths == [[len(s.response) for s in e.segments] for e in batch.episodes]
+    assert watched.rounds[-1]["val/segment_rewards"] == pytest.approx(-12 / 13)
+
+
+def test_an_end_token_between_segments_has_no_text_so_that_steps_keep_their_places():
+    policy, task = toys.policy(), Turns(grows=True)
+    task.end_tokens = lambda tokenizer: range(1, 6)
+    episodes = played(task, policy)
+    assert any(1 <= one.segments[0].response[-1] < 6 for one in episodes.each if one.segments[1:])
+    for text, tokens in zip(episodes.texts, spell(policy, episodes.samples.responses), strict=True):
+        assert list(filter(None, tokens)) == text.split()
+
+
 def test_each_segment_knows_which_weights_wrote_it():
     module = toys.rl_module(task=Turns(grows=True), sampling=TWO)
     batches = watch(module, rounds=2, limit_val_batches=0).batches
     versions = [{one.version for each in b.episodes for one in each.segments} for b in batches]
     assert versions == [{0}, {0}, {2}, {2}]
+
+
+def test_so_does_each_segment_of_self_training():
+    task, versions = Turns(grows=True), set()
+    task.after = lambda episode, last: versions.add(last.version) or Sequel()
+    data = SelfTrainingDataModule(source="toy", rollouts=24, round_steps=2, sampling=TWO)
+    watch(SupervisedModule(task, toys.spec()), data, rounds=2, limit_val_batches=0)
+    assert versions == {0, 2}
 
 
 @pytest.mark.slow
