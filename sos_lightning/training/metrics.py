@@ -11,10 +11,9 @@ from sos_lightning.training import ranks
 
 
 class Means:
-    """Values wait where they are until `take`, so that a step spends no time on its metrics."""
+    """Values wait where they are until `take`, so that an update spends no time on its metrics."""
 
-    def __init__(self, device: torch.device | None = None) -> None:
-        """Any `device` will do: sums are taken on the CPU, which has doubles."""
+    def __init__(self) -> None:
         self.values: dict[str, list[Tensor]] = defaultdict(list)
 
     def add(self, values: Mapping[str, Tensor | Sequence[float] | float]) -> None:
@@ -28,7 +27,7 @@ class Means:
         """The means so far, of the names that got a value on some rank. They then start again."""
         own = []
         for name, parts in self.values.items():
-            values = torch.cat([part.cpu().double() for part in parts])
+            values = torch.cat([part.cpu().double() for part in parts])  # MPS has no doubles
             if len(values):
                 own.append((name, values.mean(), len(values)))
         self.values.clear()

@@ -1,6 +1,4 @@
 import json
-from itertools import combinations
-from statistics import fmean
 from types import SimpleNamespace
 
 import pytest
@@ -12,13 +10,7 @@ from sos_lightning.cli import model_options
 from sos_lightning.cli.main import prepare
 from sos_lightning.errors import UserError
 from sos_lightning.evaluation.alignment import try_strategies, visited_states
-from sos_lightning.evaluation.statistics import (
-    accuracy,
-    best_of,
-    correctness_alignment,
-    majority_vote,
-    pass_at,
-)
+from sos_lightning.evaluation.statistics import accuracy
 from sos_lightning.files.atomic import write_json, write_jsonl
 from sos_lightning.rollout import Samples, protocol
 from sos_lightning.tasks.countdown import CountdownTask, Problem, dialects
@@ -30,31 +22,6 @@ EASY = Problem((3, 4, 5), 17)
 IMPOSSIBLE = Problem((1, 1, 1), 50)
 DIRECT = "3 * 4 12 @ 5 12 5 + 12 17 17 goal"
 DETOUR = f"3 + 4 7 @ 5 7 5 + 7 12 17 dead @ 3 4 5 {DIRECT}"
-
-
-@pytest.mark.parametrize("k", range(1, 7))
-def test_pass_at_k_is_the_mean_over_every_choice_of_k_samples(k):
-    solved = [True, False, False, True, False, False]
-    assert pass_at(k, solved) == pytest.approx(fmean(map(any, combinations(solved, k))))
-
-
-@pytest.mark.parametrize("k", range(1, 6))
-def test_best_of_k_is_the_mean_over_every_choice_of_k_samples(k):
-    samples = [(0.3, True), (0.9, False), (0.1, False), (0.5, True), (0.4, False)]
-    values, solved = zip(*samples, strict=True)
-    expected = fmean(max(chosen)[1] for chosen in combinations(samples, k))
-    assert best_of(k, solved, values) == pytest.approx(expected)
-
-
-def test_a_vote_goes_to_the_commonest_answer_and_on_a_tie_to_the_earliest():
-    assert majority_vote([False, True, True, False, False], ["1", "2", "2", None, None])
-    assert not majority_vote([False, True], ["1", "2"])
-    assert not majority_vote([True], [None])
-
-
-def test_correctness_alignment_is_pearsons_correlation_where_there_is_one():
-    assert correctness_alignment([1, 1, 0, 0], [1, 0, 0, 0]) == pytest.approx(3**-0.5)
-    assert correctness_alignment([0, 0, 0], [1, 0, 0]) is None
 
 
 def visited(trace):

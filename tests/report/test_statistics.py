@@ -1,10 +1,21 @@
 import subprocess
 import sys
+from itertools import combinations
+from statistics import fmean
 
 import numpy as np
 import pytest
 
-from sos_lightning.evaluation.statistics import accuracy, over_problems, over_seeds, paired_test
+from sos_lightning.evaluation.statistics import (
+    accuracy,
+    best_of,
+    correctness_alignment,
+    majority_vote,
+    over_problems,
+    over_seeds,
+    paired_test,
+    pass_at,
+)
 
 
 @pytest.mark.parametrize(
@@ -47,6 +58,31 @@ def test_the_interval_by_problem_covers_the_truth_95_times_in_100(up, down, prob
     ends = [over_problems(gained, lost, problems).interval for gained, lost, _ in draws]
     covered = np.mean([low <= up - down <= high for low, high in ends])
     assert 0.935 < covered < (0.965 if problems == 1000 else 1)
+
+
+@pytest.mark.parametrize("k", range(1, 7))
+def test_pass_at_k_is_the_mean_over_every_choice_of_k_samples(k):
+    solved = [True, False, False, True, False, False]
+    assert pass_at(k, solved) == pytest.approx(fmean(map(any, combinations(solved, k))))
+
+
+@pytest.mark.parametrize("k", range(1, 6))
+def test_best_of_k_is_the_mean_over_every_choice_of_k_samples(k):
+    samples = [(0.3, True), (0.9, False), (0.1, False), (0.5, True), (0.4, False)]
+    values, solved = zip(*samples, strict=True)
+    expected = fmean(max(chosen)[1] for chosen in combinations(samples, k))
+    assert best_of(k, solved, values) == pytest.approx(expected)
+
+
+def test_a_vote_goes_to_the_commonest_answer_and_on_a_tie_to_the_earliest():
+    assert majority_vote([False, True, True, False, False], ["1", "2", "2", None, None])
+    assert not majority_vote([False, True], ["1", "2"])
+    assert not majority_vote([True], [None])
+
+
+def test_correctness_alignment_is_pearsons_correlation_where_there_is_one():
+    assert correctness_alignment([1, 1, 0, 0], [1, 0, 0, 0]) == pytest.approx(3**-0.5)
+    assert correctness_alignment([0, 0, 0], [1, 0, 0]) is None
 
 
 @pytest.mark.slow
