@@ -23,7 +23,7 @@ class DemonstrationDataModule(RoundDataModule):
     """Batches of demonstrations, drawn at random.
 
     Args:
-        batch_size: Demonstrations a batch, which is one update.
+        batch_size: Demonstrations a batch.
         round_steps: Batches a round. Logging, validation and checkpoints happen between rounds.
     """
 
@@ -53,7 +53,7 @@ class RolloutDataModule(RoundDataModule):
 
     Args:
         rollouts: Responses sampled a round.
-        batch_size: Responses a minibatch, which is one update.
+        batch_size: Responses a minibatch.
         passes: Passes over a round's responses.
         group_size: Responses to each prompt. A group stays together, in one minibatch.
         dynamic_sampling: A group whose scores all tie teaches nothing. To replace such groups, a

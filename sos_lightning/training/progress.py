@@ -57,7 +57,7 @@ class Progress(ProgressBar):
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
         self._count_steps(trainer)
-        self.bar.update()
+        self.bar.update(trainer.global_step - self.bar.n)  # an update may take several batches
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.batches = 0

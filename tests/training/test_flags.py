@@ -21,6 +21,7 @@ from sos_lightning.errors import UserError
 from sos_lightning.rollout import Sampling
 from sos_lightning.training import DemonstrationDataModule, Muon, Schedule, SupervisedModule
 from sos_lightning.training.fingerprints import digest
+from sos_lightning.training.progress import Progress
 from tests import toys
 from tests.training.test_reinforcement import one_batch, watch
 
@@ -49,6 +50,14 @@ def test_accumulated_batches_train_as_one_large_batch_does():
 def test_a_rounds_last_batch_ends_an_accumulation():
     trainer = toys.fit(supervised(), batches(steps=3), accumulate_grad_batches=2)
     assert trainer.global_step == trainer.estimated_stepping_batches == 4
+
+
+def test_the_progress_bar_counts_updates_and_not_batches(monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    progress = Progress()
+    options = {"enable_progress_bar": True, "callbacks": [progress], "limit_val_batches": 0}
+    toys.fit(supervised(), batches(steps=3), accumulate_grad_batches=2, **options)
+    assert progress.bar.n == progress.bar.total == 4
 
 
 def test_gradient_clip_val_takes_the_place_of_max_grad_norm():
