@@ -146,6 +146,8 @@ class ConfigCLI(LightningCLI):
                 callback.check(self.model)
             elif monitor := getattr(callback, "monitor", None):
                 check_monitored(monitor, callback, self.model)
+        checkpointer = self.config_init.checkpoint
+        self.resolved["checkpoint"] |= {"monitor": checkpointer.monitor, "mode": checkpointer.mode}
 
     def callbacks(self) -> list[Any]:
         listed = self.config_init.trainer.callbacks or []

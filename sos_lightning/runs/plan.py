@@ -165,6 +165,10 @@ def _keeping_defaults(plan: Plan) -> Plan:
         for key, former in FORMER_DEFAULTS.items()
         if saved.get(stored, key) == former and saved.only(plan.settings, [key]) == {key: None}
     }
+    checkpointer = plan.cli.config_init.checkpoint
+    chosen_by = saved.get(stored, "checkpoint.monitor")
+    if checkpointer.given == (None, None) and chosen_by == "val/reward" != checkpointer.monitor:
+        kept |= {"checkpoint.monitor": chosen_by, "checkpoint.mode": "max"}
     if not kept:
         return plan
     settings = saved.with_values(plan.settings, kept)

@@ -6,7 +6,7 @@ import signal
 import threading
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning import LightningModule, Trainer
@@ -18,6 +18,7 @@ from sos_lightning.errors import Interrupted, require
 from sos_lightning.files.atomic import atomic_file
 from sos_lightning.models.storage import read_checkpoint
 from sos_lightning.training import ranks
+from sos_lightning.training.module import PolicyModule
 from sos_lightning.training.monitor import Mode, Monitor, is_training_validation
 
 LAST = "checkpoints/last.ckpt"
@@ -45,15 +46,20 @@ class Checkpointer(Monitor, Checkpoint):
     starts from is a candidate for the best, unless `num_sanity_val_steps` is 0.
 
     Args:
-        monitor: The validation metric that picks the best checkpoint.
-        mode: Whether more or less of it is better.
+        monitor: The validation metric that picks the best checkpoint. By default `val/reward`, or
+            `val/loss` where nothing gives a reward.
+        mode: Whether more or less of it is better. By default `min` for a loss, and else `max`.
         every_n_rounds: Save this often, as well as after each validation.
     """
 
     def __init__(
-        self, monitor: str = "val/reward", mode: Mode = "max", every_n_rounds: int | None = None
+        self,
+        monitor: str | None = None,
+        mode: Mode | None = None,
+        every_n_rounds: int | None = None,
     ) -> None:
-        super().__init__(monitor, mode)
+        super().__init__(monitor or "val/reward", mode or "max")
+        self.given = monitor, mode
         require(every_n_rounds is None or every_n_rounds > 0, "every_n_rounds must be above 0")
         self.every_n_rounds = every_n_rounds
         self.best_step: int | None = None
@@ -61,6 +67,17 @@ class Checkpointer(Monitor, Checkpoint):
         self.validated = self.start_is_best = False
         self.stop_signal = 0
         self.handlers: dict[int, Any] = {}
+
+    def check(self, module: LightningModule) -> None:
+        """Settle the defaults, which depend on what the module measures."""
+        own, (monitor, mode) = cast(PolicyModule, module), self.given
+        known = own.validation_metrics()
+        rewarded = own.task.has_reward and "val/reward" in known
+        self.monitor = monitor or (
+            "val/reward" if rewarded or "val/loss" not in known else "val/loss"
+        )
+        self.mode = mode or ("min" if self.monitor.endswith("loss") else "max")
+        super().check(module)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.check(pl_module)
@@ -72,6 +89,10 @@ class Checkpointer(Monitor, Checkpoint):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.validated = is_training_validation(trainer)
+        # A model that no score is known of is no candidate. A run with no other is refused.
+        unknown = self.monitor not in trainer.callback_metrics
+        if unknown and (trainer.sanity_checking or self.best is not None):
+            return
         if (self.validated or trainer.sanity_checking) and self.improved(trainer, or_tied=True):
             self.best_step, self.start_is_best = trainer.global_step, trainer.sanity_checking
 

@@ -295,6 +295,8 @@ class PolicyModule(LightningModule):
     def on_validation_epoch_start(self) -> None:
         self._tell_task_the_progress()
         self.evaluation_means = Means()
+        for name in self.validation_metrics():  # one that gets no value must not keep its last
+            self.trainer.callback_metrics.pop(name, None)
         unused = "reference" if self.initial else None
         models = [name for name, _ in self.named_children() if name != unused]
         self.evaluation = ExitStack()
