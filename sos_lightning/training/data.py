@@ -58,8 +58,8 @@ class RolloutDataModule(RoundDataModule):
         group_size: Responses to each prompt. A group stays together, in one minibatch.
         dynamic_sampling: A group whose scores all tie teaches nothing. To replace such groups, a
             round may sample `rollouts` responses to new prompts up to this many more times.
-        tie_metric: Judge ties on this metric of the task. By default, on the score before the
-            task's penalties.
+        tie_metric: Judge ties on this metric of the task, or on the whole `reward`. By default, on
+            the score before any shaping.
     """
 
     module_class = RLModule

@@ -30,7 +30,8 @@ def entropies(policy: Policy, task: Task, episodes: Episodes) -> dict[str, Tenso
 
 def tied_groups(scores: Scores, size: int, metric: str | None) -> list[bool]:
     """Whether each group's known outcomes are all the same: `metric`, or the unshaped score."""
-    outcomes = scores.metrics[metric] if metric else scores.unshaped or scores.values
+    named = {None: scores.unshaped or scores.values, "reward": scores.values, **scores.metrics}
+    outcomes = named[metric]
     known = [
         None if score is None else one for one, score in zip(outcomes, scores.values, strict=True)
     ]
@@ -39,7 +40,7 @@ def tied_groups(scores: Scores, size: int, metric: str | None) -> list[bool]:
 
 def tie_metric(task: Task, name: str | None) -> str | None:
     """The task's own name for it. A text task puts `reward_` before those of its reward."""
-    found = [one for one in (name, f"reward_{name}") if one in task.metrics]
+    found = [one for one in (name, f"reward_{name}") if one in (*task.metrics, "reward")]
     require(
         name is None or found,
         f"data.tie_metric is {name!r}, but the task's metrics are {list(task.metrics)}. A reward "

@@ -97,6 +97,14 @@ def test_the_missing_end_penalty_shapes_known_scores_only(reward):
     assert (scores.values, scores.unshaped) == ([None, 0.5, 1], [None, 1, 1])
 
 
+def test_the_outcome_within_a_shaped_score_is_what_ties_are_judged_on(reward):
+    shaped = reward(lambda solution_str: {"score": -0.25, "acc": True})
+    parts = {"correct": reward(lambda p, r: [1]), "length": reward(lambda p, r: [5])}
+    for one in (shaped, WeightedSum(parts, {"length": -0.25})):
+        scores = score(one)
+        assert (scores.values, scores.unshaped) == ([-0.25], [1])
+
+
 def test_async_rewards_share_one_loop_and_wait_side_by_side(reward):
     limit, both = asyncio.Semaphore(2), asyncio.Barrier(2)
 

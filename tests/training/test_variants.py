@@ -195,7 +195,7 @@ class Shaped(toys.WriteA):
 
 @pytest.mark.parametrize(
     ("tells_unshaped", "metric", "tied", "draws"),
-    [(True, None, 1, 4), (False, "any_a", 1, 4), (False, None, 0, 1)],
+    [(True, None, 1, 4), (False, "any_a", 1, 4), (False, None, 0, 1), (True, "reward", 0, 1)],
 )
 def test_ties_are_judged_before_shaping(tells_unshaped, metric, tied, draws):
     module = toys.rl_module(task=Shaped(tells_unshaped), sampling=SHORT, **GROUPED)

@@ -18,6 +18,7 @@ from sos_lightning.tasks.task import Row, Scores
 from sos_lightning.tasks.text.binding import Binding, verl_scores
 
 _LARGEST_FLOAT32 = 3.4e38  # a larger score would be infinite as a tensor
+_OUTCOMES = ("acc", "accuracy", "correct")  # a key or a part that is the score before any shaping
 
 
 class Reward(ABC):
@@ -130,7 +131,11 @@ class FunctionReward(Reward):
         if not (has_dicts or self.keys):
             return result
         values, logged = verl_scores(result, self.keys)
-        return Scores(values, dict(zip(self.metrics, logged.values(), strict=True)))
+        metrics = dict(zip(self.metrics, logged.values(), strict=True))
+        for key in _OUTCOMES:
+            if all(isinstance(one, Mapping) and key in one for one in result):
+                return Scores(values, metrics, unshaped=[one[key] for one in result])
+        return Scores(values, metrics)
 
     @cached_property
     def _binding(self) -> Binding:
@@ -185,10 +190,13 @@ class WeightedSum(Reward):
     ) -> Scores:
         parts = [part(prompts, responses, rows) for part in self.parts.values()]
         logged = [series for part in parts for series in (part.values, *part.metrics.values())]
+        unshaped = [part.unshaped or part.values for part in parts]
+        named = zip(self.weights.items(), unshaped, strict=True)
+        outcomes = [own for (name, weight), own in named if weight and name in _OUTCOMES]
         return Scores(
             self._totals([part.values for part in parts]),
             dict(zip(self.metrics, logged, strict=True)),
-            unshaped=self._totals([part.unshaped or part.values for part in parts]),
+            unshaped=outcomes[0] if len(outcomes) == 1 else self._totals(unshaped),
         )
 
     def _totals(self, parts: list[Sequence[float | None]]) -> list[float | None]:
