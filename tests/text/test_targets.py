@@ -205,6 +205,9 @@ SECOND = "<turn>u:2<end><turn>a:«B<end>»"
         ({"label": False}, []),
         ({"label": "FALSE"}, []),
         ({"weight": 0}, []),
+        ({"loss_weight": 0}, []),
+        ({"system_message": "Hm"}, ["<turn>s:Hm<end>" + SECOND]),
+        ({"input": "3", "context": "4"}, [" 2\n\n3\n\n4« B</s>»"]),
         ({"system": "", "history": [], "tools": "a hammer"}, [" 2« B</s>»"]),
     ],
 )
@@ -212,10 +215,51 @@ def test_a_column_that_changes_what_is_learned_is_honoured(tmp_path, columns, ex
     assert taught(tmp_path, ALPACA | columns, TEMPLATES["strips earlier thoughts"]) == expected
 
 
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        ({"question": "1", "response": "A", "text": "Q: 1 A: A"}, " 1« A</s>»"),
+        ({"question": "1", "response": "A", "text": "A? 1"}, " A? 1« A</s>»"),
+        ({"question": "1", "response": "A", "context": "2"}, " 1\n\n2« A</s>»"),
+        (
+            {"messages": chat("1", "A", "2"), "response": "B"},
+            "<turn>u:1<end><turn>a:A<end>" + SECOND,
+        ),
+        ({"messages": chat("<turn>u:2<end><turn>a:", "B")}, SECOND),
+        ({"chat_history": chat("1", "A")} | ALPACA, "<turn>u:1<end><turn>a:A<end>" + SECOND),
+        *(
+            ({"messages": reply(**flag) + chat("2", "B")}, "<turn>u:1<end><turn>a:A<end>" + SECOND)
+            for flag in ({"masked": True}, {"trainable": False})
+        ),
+        *(
+            ({"messages": reply("", tool_calls=[one])}, '<turn>u:1<end><turn>a:«a{"b": 1}<end>»')
+            for one in (
+                {"name": "a", "input": {"b": 1}},
+                {"function": {"name": "a"}, "arguments": {"b": 1}},
+            )
+        ),
+    ],
+)
+def test_no_part_of_a_row_is_lost_or_learned_in_another_place(tmp_path, record, expected):
+    assert taught(tmp_path, record, TEMPLATES["calls"]) == [expected]
+
+
+def test_a_rendered_copy_of_a_conversation_does_not_give_the_answer_away(tmp_path):
+    _, [row] = read(tmp_path, [{"text": "USER: 1 ASSISTANT: A", "messages": chat("1", "A")}])
+    assert row["prompt"] == chat("1")
+
+
+@pytest.mark.parametrize("column", ["input", "query", "context"])
+def test_a_pair_keeps_its_question_though_its_sides_start_alike(tmp_path, column):
+    _, [row] = read(tmp_path, [{column: "Who?", "chosen": "The cat", "rejected": "The dog"}])
+    assert (row["prompt"], row["chosen"]) == ("Who?", "The cat")
+
+
 def test_a_column_that_is_ignored_or_in_the_prompt_has_no_other_meaning(tmp_path):
     record = ALPACA | {"label": 0, "history": "Ill"}
     options = {"prompt_template": "{history}:", "ignore_columns": ["Label"]}
     assert taught(tmp_path, record, **options) == [" Ill:« B</s>»"]
+    assert taught(tmp_path, ALPACA | {"context": "3"}, ignore_columns=["context"]) == [" 2« B</s>»"]
 
 
 def test_rows_without_a_history_are_asked_as_their_neighbours_are(tmp_path):
@@ -256,6 +300,13 @@ def test_rows_without_a_history_are_asked_as_their_neighbours_are(tmp_path):
         ("keeps", ALPACA | {"label": 0}, "label is 0, .* ignore_columns"),
         ("keeps", ALPACA | {"label": "bad"}, "label is 'bad', .* ignore_columns"),
         ("keeps", ALPACA | {"weight": 2}, "weight is 2"),
+        ("keeps", {"messages": reply(), "loss_mask": [0, 1]}, "loss_mask is .* ignore_columns"),
+        ("keeps", {"messages": reply(), "images": ["a.png"]}, "would not see the row's images"),
+        ("keeps", ALPACA | {"reasoning_content": "x"}, "reasoning_content would not be learned"),
+        ("calls", {"messages": reply(tool_calls=[{"name": "a", "at": "it"}])}, "has at outside"),
+        ("keeps", {"prompt": chat("1", "So: <think>")}, "ends within an assistant's thought"),
+        ("keeps", {"messages": chat("[INST] 1 [/INST]", "A")}, "markers, .* rendered"),
+        ("keeps", {"messages": chat("User: 1\nAssistant:\n<think>", "A")}, "markers, .* rendered"),
         ("keeps", ALPACA | {"history": "Ill"}, "history must be messages"),
         ("keeps", {"messages": chat("1", "A", system="Hm"), "system": "No"}, "system .* differ"),
         (None, ALPACA | {"system": "Hm"}, "no chat template, which the column system needs"),

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 DATE = "2026-01-01"
 
 _TAG = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
+_ANY_TEMPLATES_START = re.compile(r"\s*(<s>|<bos>)?\s*(<[|\uff5c]|\[INST\]|<start_of_turn>)")
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Chat:
 
     def opened(self, prompt: str | Sequence[Message]) -> list[Message]:
         """The prompt as messages, after the system prompt and the history that it lacks."""
+        self.fields.check_text_only()
         messages = [turn("user", prompt)] if isinstance(prompt, str) else list(prompt)
         own = [messages.pop(0)] if messages[0]["role"] == "system" else []
         history = self.fields.history()
@@ -81,11 +83,13 @@ class Chat:
     def is_rendered(self, text: str) -> bool:
         """Whether a user's turn is a whole prompt that this template wrote earlier."""
         tag = _TAG.match(text.lstrip())
-        starts = tag and (tag[0] in self.template.head or tag[0].startswith("<|"))
+        starts = tag and tag[0] in self.template.head
         header = self.template.opening.partition(THINK)[0]
         asks = _TAG.search(header) and squeezed(header) in squeezed(text)
+        marked = _ANY_TEMPLATES_START.match(text) or text.rstrip().endswith(f"\n{THINK}")
+        starts = starts or (asks and text.lstrip().startswith("<|"))
         require(
-            bool(starts) == bool(asks),
+            (starts and asks) or not (starts or asks or marked),
             f"the turn {reprlib.repr(text)} has a chat template's markers, but is no whole prompt "
             "in this one: set the task's rendered to true to ask it as it is, or false to quote it",
         )

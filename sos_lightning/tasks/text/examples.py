@@ -54,7 +54,14 @@ class Tokenized:
             return []
         usual = ("completion", *CONVERSATIONS, "response", "output")
         column = self.task.response_column or next((n for n in usual if n in self.row), None)
+        if (
+            not self.task.response_column
+            and column in CONVERSATIONS
+            and self._is_unanswered(column)
+        ):
+            column = next((n for n in ("response", "output") if self.row.get(n)), column)
         if column is None or isinstance(cell(self.row, column), str):
+            self.chat.fields.check_whole_reply()
             text = self.task.demonstration(self.row)
             if not self.is_chat:
                 return [self._continued(text)]
@@ -101,6 +108,10 @@ class Tokenized:
             "a reward model takes a prompt that is rendered already as plain text, not as a turn",
         )
         return [encode(self.tokenizer, targets.whole(self.chat.template, side)) for side in sides]
+
+    def _is_unanswered(self, column: str) -> bool:
+        """Whether a conversation is only the prompt, which a column beside it may answer."""
+        return cell(self.row, column) == self.row["prompt"]
 
     def _plain_sides(self) -> list[str]:
         """Nothing for a pair in a conversation."""
@@ -160,7 +171,9 @@ class Tokenized:
     def _continued(self, response: str, rendered: Message | None = None) -> Example:
         """Text that a template has rendered brings its own end token, and often a line break."""
         end, ends = self.tokenizer.eos_token_id, self.task.end_tokens(self.tokenizer)
-        for token in (end, *ends):
+        if rendered and self.task.rendered is None and ends:  # it is known to be this template's
+            end = ends[0]
+        for token in (self.tokenizer.eos_token_id, *ends):
             text = self.tokenizer.convert_ids_to_tokens(token)
             if response.rstrip().endswith(text):
                 response, end = response.rstrip().removesuffix(text), token

@@ -18,14 +18,17 @@ from sos_lightning.tasks.text.messages import (
 )
 
 TOOLS = ("tools", "functions")
-_SYSTEMS = ("system", "system_prompt")
-_SETTINGS = (*_SYSTEMS, "history", "chat_template_kwargs", "enable_thinking")
+_SYSTEMS = ("system", "system_prompt", "system_message", "system_instruction")
+_HISTORIES = ("history", "chat_history")
+_SETTINGS = (*_SYSTEMS, *_HISTORIES, "chat_template_kwargs", "enable_thinking")
 ASKING = (*_SETTINGS, *TOOLS)
 """The columns that are a part of what the model is asked."""
 
 _LABELS = ("label", "kto_tag")
-_ROW_WEIGHTS = ("weight", "sample_weight")
-_TURN_WEIGHTS = ("weight", "train", "training", "loss", "loss_mask", "loss_scale", "train_detail")
+_ROW_WEIGHTS = ("weight", "sample_weight", "loss_weight", "loss_mask", "loss_scale")
+_TURN_WEIGHTS = (*_ROW_WEIGHTS, "train", "training", "trainable", "loss", "train_detail")
+_MEDIA = ("image", "images", "videos", "audios")
+_REPLY_PARTS = ("reasoning_content", "tool_calls")
 _SPEAKERS = ("user", "assistant")
 _BITS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 
@@ -58,17 +61,18 @@ class Fields:
 
     def history(self) -> list[Message]:
         """Earlier turns, as pairs of a question and its reply or as messages. None is learned."""
-        history = self.values.get("history", [])
+        name = next((name for name in _HISTORIES if name in self.values), "history")
+        history = self.values.get(name, [])
         if isinstance(history, str) and history.lstrip().startswith("["):
-            history = from_json(history, "history")
+            history = from_json(history, name)
         if not is_conversation(history):
             require(
                 isinstance(history, list)
                 and all(isinstance(pair, list) and len(pair) == 2 for pair in history),
-                f"history must be messages or [question, reply] pairs; {to_ignore('history')}",
+                f"{name} must be messages or [question, reply] pairs; {to_ignore(name)}",
             )
             history = [turn(*one) for pair in history for one in zip(_SPEAKERS, pair, strict=True)]
-        messages = listed(text_or_messages(history, "history")) if history else []
+        messages = listed(text_or_messages(history, name)) if history else []
         return [message | {"weight": 0} for message in messages]
 
     def tools(self) -> list[dict[str, Any]]:
@@ -84,6 +88,14 @@ class Fields:
         if "enable_thinking" in self.values:
             arguments = {"enable_thinking": self._flag("enable_thinking"), **arguments}
         return {name: value for name, value in arguments.items() if value is not None}
+
+    def check_text_only(self) -> None:
+        for name in _MEDIA:
+            require(
+                name not in self.values,
+                f"the model is asked in text alone, and would not see the row's {name}: to go on "
+                f"without, list {name} in the task's ignore_columns",
+            )
 
     def _tool_columns(self) -> list[str]:
         """A column of that name may also list a carpenter's."""
@@ -102,6 +114,15 @@ class Fields:
             )
         flags = [self._flag(name) for name in (*_LABELS, *_ROW_WEIGHTS) if name in self.values]
         return all(flags)
+
+    def check_whole_reply(self) -> None:
+        """For a response that is text, which has no place for these."""
+        for name in _REPLY_PARTS:
+            require(
+                name not in self.values,
+                f"the column {name} would not be learned: write the response as an assistant's "
+                f"message that holds it; {to_ignore(name)}",
+            )
 
     def check_pair(self) -> None:
         """Every pair counts the same in the loss."""
@@ -129,7 +150,9 @@ def is_target(message: Message) -> bool:
             f"a turn of the {message['role']} has {name} {reprlib.repr(message[name])}: "
             "only the assistant's turns are learned, each in full (1) or not at all (0)",
         )
-    return message["role"] == "assistant" and all(flags.values())
+    return (
+        message["role"] == "assistant" and all(flags.values()) and not _bit(message.get("masked"))
+    )
 
 
 def _tool(tool: Any) -> dict[str, Any]:

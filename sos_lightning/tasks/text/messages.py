@@ -23,6 +23,8 @@ _OTHER_ROLES = {
 }
 _ROLES = ("system", "developer", "user", "assistant", "tool", "ipython")
 _TEXT_PARTS = ("text", "input_text", "output_text")
+_ARGUMENTS = ("arguments", "parameters", "args", "input")
+_CALL_FIELDS = ("name", "type", "function", "id", "call_id", "index", "description")
 _IN_A_CELL = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
 
 
@@ -152,7 +154,10 @@ def _call(call: Any, name: str) -> dict[str, Any]:
     function = call.get("function") or call if isinstance(call, Mapping) else None
     if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
         raise UserError(f"{name} names no function: {reprlib.repr(call)}")
-    arguments = function.get("arguments") or function.get("parameters") or function.get("args")
+    fields = {k: v for part in (call, function) for k, v in part.items() if v is not None}
+    arguments = next(filter(None, map(fields.get, _ARGUMENTS)), None)
+    unread = [key for key, value in fields.items() if value and key not in _CALL_FIELDS]
+    require(arguments or not unread, f"{name} has {', '.join(unread)} outside its `arguments`")
     while isinstance(arguments, str) and arguments:  # it may have been encoded twice
         arguments = from_json(arguments, f"the `arguments` of {name}")
     require(isinstance(arguments or {}, Mapping), f"the arguments of {name} must have names")

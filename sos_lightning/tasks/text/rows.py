@@ -16,15 +16,19 @@ from sos_lightning.tasks.text.fields import TOOLS
 from sos_lightning.tasks.text.messages import (
     Message,
     checked_text,
+    is_conversation,
     listed,
     shared_length,
     text_or_messages,
     without_nulls,
 )
+from sos_lightning.tasks.text.template import END_THINK, THINK
 
 CONVERSATIONS = ("messages", "conversations", "conversation")
 SIDES = ("chosen", "rejected")
 _PROMPTS = ("prompt", "prompts", "text", *CONVERSATIONS, "instruction", "question", "problem")
+_ASKS = ("query", "input", "context")  # the prompt of a pair that has none of the usual ones
+_EXTRAS = {"instruction": ("input", "context"), "question": ("context",)}  # they follow the prompt
 _SIDE_NAMES = (
     *("{}_messages", "{}_conversation", "{}_response", "{}_completion", "{}_answer", "{}_text"),
     *("messages_{}", "response_{}", "answer_{}", "text_{}"),
@@ -62,10 +66,11 @@ class Layout:
         prompt_template: str | None,
         first_words: int | None,
         sides: Sequence[str | None],
+        ignored: Sequence[str],
     ) -> None:
         require(not (column and prompt_template), "set column or prompt_template, not both")
         self.column = column_name(column) if column else None
-        self.first_words = first_words
+        self.first_words, self.ignored = first_words, ignored
         self.template = _parse(prompt_template) if prompt_template else []
         self.sides = [name and column_name(name) for name in sides]
         self.named = tuple(filter(None, [self.column, *(name for _, name in self.template)]))
@@ -102,18 +107,43 @@ class Layout:
             text += literal + ("" if values.get(name) is None else str(values[name]))
         return checked_text(text, "the prompt")
 
-    def _found(self, row: PlacedRow) -> str | list[Message]:
+    def _prompt_column(self, row: PlacedRow) -> str:
         column = next(name for name in (*self.columns, BARE) if name in row)
-        if column == "text" and not self.column and {"instruction", "output"} <= row.keys():
-            column = "instruction"  # Alpaca's `text` holds the response too
+        if self.column or column == BARE:
+            return column
+        if column == "text":  # beside a prompt, it is often the whole row, with the response
+            if {"instruction", "output"} <= row.keys():
+                return "instruction"
+            others = (name for name in _PROMPTS if name != "text" and row.get(name))
+            within = (n for n in others if is_conversation(row[n]) or _text_answers(row, row[n]))
+            return next(within, column)
+        if column not in _PROMPTS and isinstance(row[column], str):  # a side, with no prompt yet
+            apart = (
+                n for n in self._filled_of(row, _ASKS) if str(row[n]).strip() not in row[column]
+            )
+            return column if is_conversation(row[column]) else next(apart, column)
+        return column
+
+    def _filled_of(self, row: PlacedRow, names: Sequence[str]) -> list[str]:
+        return [n for n in names if n not in self.ignored and str(row.get(n) or "").strip()]
+
+    def _found(self, row: PlacedRow) -> str | list[Message]:
+        column = self._prompt_column(row)
         prompt = text_or_messages(row[column], column or "a prompt")
-        is_a_side = column == "chosen" or column not in (*self.named, *_PROMPTS, BARE)
+        is_a_side = column == "chosen" or column not in (*self.named, *_PROMPTS, *_ASKS, BARE)
         if is_a_side and isinstance(prompt, str) and "rejected" in row:
             return _split_shared_start(row)
         if isinstance(prompt, str):
-            extra = (row.get("input") or row.get("context")) if column == "instruction" else None
-            return f"{prompt}\n\n{extra}" if str(extra or "").strip() else prompt
+            usual = column == "instruction" or not self.column
+            extras = self._filled_of(row, _EXTRAS.get(column, ())) if usual else []
+            return "\n\n".join([prompt, *(str(row[name]) for name in extras)])
         answered = prompt[-1]["role"] == "assistant"
+        last = prompt[-1]["content"]
+        require(
+            not (answered and column == "prompt" and THINK in last and END_THINK not in last),
+            "the prompt ends within an assistant's thought, which the model would not be given: "
+            "write the whole prompt in the chat template, as text",
+        )
         require(
             not (answered and column == "prompt" and row.keys() & {"completion", "chosen"}),
             "the prompt ends with an assistant's turn, and the row has a response too: "
@@ -153,6 +183,13 @@ def cell(row: Mapping[str, Any], column: str) -> str | list[Message]:
 def is_unspaced(character: str) -> bool:
     """Whether its script puts no space between words, as Chinese and Japanese do not."""
     return unicodedata.east_asian_width(character) in "WF" or bool(_UNSPACED.match(character))
+
+
+def _text_answers(row: PlacedRow, question: Any) -> bool:
+    """Whether the row's `text` holds this question, and the row's response after it."""
+    rest = str(row["text"]).partition(str(question).strip())[2]
+    responses = filter(None, map(row.get, ("completion", "response", "output")))
+    return any(str(response).strip() in rest for response in responses)
 
 
 def _unpad(row: PlacedRow, columnar: bool) -> None:

@@ -119,11 +119,12 @@ class TextTask(Task):
         require(not isinstance(ignore_columns, str), "ignore_columns must be a list of names")
         self.reward = reward
         self.has_reward = reward is not None
-        self.layout = Layout(column, prompt_template, first_words, (chosen_column, rejected_column))
         self.column = column
         self.response_column = column_name(response_column) if response_column else None
         self.chosen_column, self.rejected_column = chosen_column, rejected_column
         self.ignore_columns = [column_name(name) for name in ignore_columns]
+        sides = (chosen_column, rejected_column)
+        self.layout = Layout(column, prompt_template, first_words, sides, self.ignore_columns)
         # A column that is named as the prompt or the response has no second meaning.
         taken = [*self.ignore_columns, *self.layout.named, *filter(None, [self.response_column])]
         self.chat = ChatSettings(system_prompt, template_args, date, taken)
