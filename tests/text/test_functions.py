@@ -103,6 +103,8 @@ def test_the_outcome_within_a_shaped_score_is_what_ties_are_judged_on(reward):
     for one in (shaped, WeightedSum(parts, {"length": -0.25})):
         scores = score(one)
         assert (scores.values, scores.unshaped) == ([-0.25], [1])
+    parts["correct"] = reward(lambda p, r: [None])  # it does not apply to this row
+    assert score(WeightedSum(parts)).unshaped == [5]
 
 
 def test_async_rewards_share_one_loop_and_wait_side_by_side(reward):

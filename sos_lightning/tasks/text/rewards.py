@@ -18,7 +18,7 @@ from sos_lightning.tasks.task import Row, Scores
 from sos_lightning.tasks.text.binding import Binding, verl_scores
 
 _LARGEST_FLOAT32 = 3.4e38  # a larger score would be infinite as a tensor
-_OUTCOMES = ("acc", "accuracy", "correct")  # a key or a part that is the score before any shaping
+_OUTCOMES = ("acc", "accuracy", "correct")  # a part so named is the score before any shaping
 
 
 class Reward(ABC):
@@ -132,10 +132,8 @@ class FunctionReward(Reward):
             return result
         values, logged = verl_scores(result, self.keys)
         metrics = dict(zip(self.metrics, logged.values(), strict=True))
-        for key in _OUTCOMES:
-            if all(isinstance(one, Mapping) and key in one for one in result):
-                return Scores(values, metrics, unshaped=[one[key] for one in result])
-        return Scores(values, metrics)
+        has_outcomes = all(isinstance(one, Mapping) and "acc" in one for one in result)  # as verl's
+        return Scores(values, metrics, unshaped=[one["acc"] for one in result if has_outcomes])
 
     @cached_property
     def _binding(self) -> Binding:
@@ -190,14 +188,18 @@ class WeightedSum(Reward):
     ) -> Scores:
         parts = [part(prompts, responses, rows) for part in self.parts.values()]
         logged = [series for part in parts for series in (part.values, *part.metrics.values())]
-        unshaped = [part.unshaped or part.values for part in parts]
-        named = zip(self.weights.items(), unshaped, strict=True)
-        outcomes = [own for (name, weight), own in named if weight and name in _OUTCOMES]
         return Scores(
             self._totals([part.values for part in parts]),
             dict(zip(self.metrics, logged, strict=True)),
-            unshaped=outcomes[0] if len(outcomes) == 1 else self._totals(unshaped),
+            unshaped=self._outcomes([part.unshaped or part.values for part in parts]),
         )
+
+    def _outcomes(self, parts: list[Sequence[float | None]]) -> list[float | None]:
+        """The part that is named as the outcome, or the total where there is none."""
+        named = zip(self.weights.items(), parts, strict=True)
+        outcomes = [values for (name, weight), values in named if weight and name in _OUTCOMES]
+        each = zip(*outcomes, self._totals(parts), strict=True)
+        return [next((value for value in one if value is not None), None) for one in each]
 
     def _totals(self, parts: list[Sequence[float | None]]) -> list[float | None]:
         totals: list[float | None] = [None] * len(parts[0])
