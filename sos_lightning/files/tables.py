@@ -77,8 +77,9 @@ def find_header(text: str, path: Path, keys: Collection[str]) -> Header:
         above = top.get(header.number - 1, "#")
         as_wide = sum(map(bool, _cells(above, header.separator))) == len(header.names)
         like_rows = as_wide and not above.startswith("#") and len(titles) * len(header.names) > 1
+        like_a_list = not above.startswith("#") and f"{header.separator} " in header.line
         require(
-            not (like_rows or header.may_be_a_sentence),
+            not (like_rows or like_a_list or header.may_be_a_sentence),
             f"{path}, line {header.number}: this may be the header, or a row of a table that has "
             "none. Make a header the first line",
         )

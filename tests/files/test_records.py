@@ -61,6 +61,7 @@ BROKEN = {
     "column.txt": ("Prompt\na\n", "line 1: it has a table's header"),
     "json.txt": (JSON_LINES, "line 1: it starts as JSON.*suffix .jsonl"),
     "no-header.csv": ("Name a bird\nList maps, prompt, and sound\na, b, c\n", "line 2: this may"),
+    "lists.csv": ("Name a bird\nred, prompt, blue\na, b, c\n", "line 2: this may be the header"),
     "no-names.csv": ("1,a\n2,prompt\n3,b\n", "line 2: this may be the header"),
     "words.csv": ("river\ntree\nprompt\nbird\n", "line 3: this may be the header"),
     "two-headers.csv": ("prompt\na\nid,prompt\n1,b\n", "line 3: this may be the header"),
