@@ -1,6 +1,8 @@
 """Make a `Policy` from its spec."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -79,13 +81,24 @@ def _grow_embeddings(stored: Stored, spec: PolicySpec) -> None:
     """For tokens that were added to the model's tokenizer. They start near the mean of the rest."""
     tokenizer, rows = stored.tokenizer, len(stored.model.get_input_embeddings().weight)
     added = set(tokenizer.get_added_vocab().values())
-    if len(tokenizer) > rows and added.issuperset(range(rows, len(tokenizer))):
+    frozen = spec.lora is not None or spec.freeze_embeddings
+    known = min(rows, _own_vocabulary(spec) or rows) if frozen else rows  # some rows may be spare
+    if len(tokenizer) > known and added.issuperset(range(known, len(tokenizer))):
         require(
-            spec.lora is None and not spec.freeze_embeddings,
-            f"the tokenizer has {len(tokenizer) - rows} new tokens, which frozen embeddings cannot "
-            "learn: train without policy.lora and policy.freeze_embeddings first",
+            not frozen,
+            f"the tokenizer has {len(tokenizer) - known} new tokens, which frozen embeddings "
+            "cannot learn: train without policy.lora and policy.freeze_embeddings first",
         )
         stored.model.resize_token_embeddings(len(tokenizer))
+
+
+def _own_vocabulary(spec: PolicySpec) -> int | None:
+    """The size of the tokenizer that `spec.tokenizer` replaces, if the model's folder has one."""
+    if spec.tokenizer is None or spec.path is None or Path(spec.path).is_file():
+        return None
+    with suppress(UserError):
+        return len(_named_tokenizer(replace(spec, tokenizer=spec.path)) or ())
+    return None
 
 
 def _open(spec: PolicySpec) -> Stored:

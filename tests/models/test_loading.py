@@ -252,3 +252,17 @@ def test_tokens_that_were_added_to_the_tokenizer_get_embeddings_of_their_own(tmp
         assert new[:-2].equal(old)
     with pytest.raises(UserError, match="2 new tokens, which frozen embeddings cannot learn"):
         build_policy(replace(spec, lora={"r": 2}), None, toys.tokenizer, lambda _: None)
+
+
+def test_new_tokens_in_spare_rows_are_refused_where_embeddings_are_frozen(tmp_path):
+    model, tokenizer = toys.policy("llama").model, toys.tokenizer()
+    model.resize_token_embeddings(len(tokenizer) + 4)
+    for part in (model, tokenizer):
+        part.save_pretrained(tmp_path / "model")
+    spec = PolicySpec(path=str(tmp_path / "model"), freeze_embeddings=True)
+    build_policy(replace(spec, tokenizer=spec.path), None, toys.tokenizer, lambda _: None)
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<think>"]})
+    tokenizer.save_pretrained(tmp_path / "grown")
+    spec = replace(spec, tokenizer=str(tmp_path / "grown"))
+    with pytest.raises(UserError, match="1 new tokens, which frozen embeddings cannot learn"):
+        build_policy(spec, None, toys.tokenizer, lambda _: None)
