@@ -30,8 +30,8 @@ def entropies(policy: Policy, task: Task, episodes: Episodes) -> dict[str, Tenso
 
 def tied_groups(scores: Scores, size: int, metric: str | None) -> list[bool]:
     """Whether each group's known outcomes are all the same: `metric`, or the unshaped score."""
-    named = {None: scores.unshaped or scores.values, "reward": scores.values, **scores.metrics}
-    outcomes = named[metric]
+    named = {"reward": scores.values, **scores.metrics}
+    outcomes = named[metric] if metric else scores.unshaped or scores.values
     known = [
         None if score is None else one for one, score in zip(outcomes, scores.values, strict=True)
     ]
