@@ -11,6 +11,7 @@ from torch import Tensor
 from sos_lightning.algorithms import (
     APA,
     GAE,
+    GSPO,
     AdvantageEstimator,
     AdvantageInputs,
     Aggregation,
@@ -98,6 +99,9 @@ class RLModule(PolicyModule):
         )
         self.rates.factors = {"value_head": value_head_lr_factor}
         self.loss = loss or APA()
+        if isinstance(loss, GSPO) and self.spec.execution == "auto":
+            # After any update, bfloat16 products round anew, by more than its clip.
+            self.spec = replace(self.spec, execution="float32")
         self.advantage = advantage or GAE()
         require(
             (critic is None) == self.advantage.uses_groups,

@@ -204,6 +204,12 @@ def test_ties_are_judged_before_shaping(tells_unshaped, metric, tied, draws):
     assert (logged["rollout/tied_groups"], logged["rollout/draws"]) == (tied, draws)
 
 
+def test_gspos_narrow_clip_gets_full_precision_unless_another_is_asked_for():
+    assert toys.rl_module(loss=GSPO()).spec.execution == "float32"
+    assert toys.rl_module(toys.spec(execution="bfloat16"), loss=GSPO()).spec.execution == "bfloat16"
+    assert toys.rl_module().spec.execution == "auto"
+
+
 def test_an_unknown_tie_metric_is_named():
     with pytest.raises(UserError, match=r"tie_metric is 'acc'.*any_a"):
         toys.fit(toys.rl_module(**GROUPED), groups(tie_metric="acc"))
