@@ -16,6 +16,7 @@ from transformers import (
 )
 
 from sos_lightning.errors import UserError, require
+from sos_lightning.files.shipped import locate
 from sos_lightning.models.checks import check_output_layer
 from sos_lightning.models.context import settle_context
 from sos_lightning.models.critic import Critic, CriticKind
@@ -103,8 +104,9 @@ def _own_vocabulary(spec: PolicySpec) -> int | None:
 
 def _open(spec: PolicySpec) -> Stored:
     assert spec.path is not None
-    opener = open_checkpoint if Path(spec.path).is_file() else open_folder
-    return opener(spec.path, spec.model_options(), _named_tokenizer(spec))
+    path = locate(spec.path)
+    opener = open_checkpoint if Path(path).is_file() else open_folder
+    return opener(path, spec.model_options(), _named_tokenizer(spec))
 
 
 def _named_tokenizer(spec: PolicySpec) -> PreTrainedTokenizerBase | None:

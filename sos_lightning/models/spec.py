@@ -15,7 +15,7 @@ class PolicySpec:
     """A model to load or to build.
 
     Args:
-        path: A Hub name, a model folder, or one of our checkpoints.
+        path: A Hub name, a model folder, one of our checkpoints, or `shipped:NAME`.
         config: Instead of `path`: a transformers config for a new model, `model_type` included.
         tokenizer: A Hub name or a folder. By default the model's own, or the task's for a new one.
         initialization: For a new model. `features` starts embeddings from the task's token
