@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import islice
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sos_lightning.errors import UserError, require
 from sos_lightning.files.imports import import_function, is_import_path
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # Few lines are longer than 100 characters. Counting events refuses a search before it is all held.
 _MAX_EVENTS = MAX_TRACE_CHARACTERS // 100
+T = TypeVar("T")
 
 
 def find_teacher(puzzle: Puzzle, name: str, options: Mapping[str, Any] | None = None) -> Teacher:
@@ -47,7 +48,10 @@ def find_teacher(puzzle: Puzzle, name: str, options: Mapping[str, Any] | None = 
 
 
 class Recorder:
-    """Writes down a teacher's searches. `strategy` and `dialect` default to the puzzle's."""
+    """Writes down a teacher's searches. `strategy` and `dialect` default to the puzzle's.
+
+    A strategy of several names, with commas between them, gives each an equal share of the rows.
+    """
 
     def __init__(
         self,
@@ -59,15 +63,15 @@ class Recorder:
         self.puzzle = puzzle
         self.strategy = strategy or puzzle.default_teacher
         self.dialect = puzzle.dialects[dialect or puzzle.dialects.default]
-        self.mix = puzzle.mixes.get(self.strategy)
-        names = dict.fromkeys(self.mix or [self.strategy])
+        self.shares = [puzzle.mixes.get(name, [name]) for name in self.strategy.split(",")]
+        names = dict.fromkeys(name for share in self.shares for name in share)
         self.teachers = {name: find_teacher(puzzle, name, options) for name in names}
         # Only words that were found by sampling can fall short.
         self.words = set(self.dialect.words) if isinstance(self.dialect, WordDialect) else None
 
     def __call__(self, problem: Any, rng: Random) -> dict[str, Any]:
         """`solution` is there whether or not the search found one, and None if there is none."""
-        puzzle, name = self.puzzle, rng.choice(self.mix) if self.mix else self.strategy
+        puzzle, name = self.puzzle, _one_of(_one_of(self.shares, rng), rng)
         events = list(islice(self.teachers[name](problem, rng), _MAX_EVENTS + 1))
         trace = self.dialect.write(problem, events) if len(events) <= _MAX_EVENTS else None
         if trace is None or len(trace) > MAX_TRACE_CHARACTERS:
@@ -95,3 +99,8 @@ class Recorder:
             "solved": solved,
             "explored": len(moves),
         }
+
+
+def _one_of(options: Sequence[T], rng: Random) -> T:
+    """Where there is no choice, the generator's draws are left to the teacher."""
+    return rng.choice(options) if len(options) > 1 else options[0]
