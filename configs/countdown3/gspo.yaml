@@ -2,7 +2,6 @@
 base: countdown3/grpo
 model:
   init_args:
-    policy: {execution: float32}  # the rounding of bfloat16 products would exceed these bounds
     loss:
       class_path: sos_lightning.algorithms.GSPO
       init_args: {clip: 3.0e-4, clip_high: 4.0e-4}

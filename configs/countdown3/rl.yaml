@@ -8,7 +8,6 @@ model:
   init_args:
     task:
       class_path: sos_lightning.tasks.countdown.CountdownTask
-      init_args: {dialect: compact}
     policy:
       path: logs/demo/pretrain/model
     optimizer:

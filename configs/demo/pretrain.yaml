@@ -1,10 +1,11 @@
-# Teach a new 0.6M-parameter model the twelve strategies' searches, in the stack dialect.
+# Teach a new 0.6M-parameter model the searches of the paper's twelve teachers, and of a blind one.
+# The twelve seldom try a result above the target, and RL cannot reward a move that is never tried.
 base: countdown3/pretrain
-trainer: {max_steps: 1600, check_val_every_n_epoch: 8}
+trainer: {max_steps: 1800, check_val_every_n_epoch: 9}
 model:
   init_args:
     task:
-      init_args: {dialect: stack, divisor_features: true}
+      init_args: {dialect: stack, budget: 40, divisor_features: true}  # the window holds 44 steps
     policy:
       config:
         model_type: qwen3
@@ -20,4 +21,4 @@ model:
     too_long: null
 data:
   init_args:
-    generate: {numbers: 3, count: 90000, seed: "${seed_everything}"}
+    generate: {numbers: 3, count: 72000, strategy: "mix,mix,blind-pruned", seed: "${seed_everything}"}

@@ -4,13 +4,13 @@ stages:
   data:
     command: generate
     numbers: 3
-    count: 120000
-    dialect: compact
+    count: 72000
+    strategy: mix,mix,blind-pruned
     seed: ${seed}
     out: ${out}/data
   pretrain:
     command: fit
-    config: countdown3/pretrain
+    config: demo/pretrain
     seed_everything: ${seed}
     data.source: ${out}/data
   before:
@@ -20,11 +20,10 @@ stages:
     out: ${out}/before.jsonl
   apa:
     command: fit
-    config: countdown3/apa
+    config: demo/apa
     seed_everything: ${seed}
     data.source: ${out}/data
     model.policy.path: ${out}/pretrain/model
-    trainer.max_epochs: 80
   after:
     command: evaluate
     model: ${out}/apa/model

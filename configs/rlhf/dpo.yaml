@@ -2,7 +2,7 @@
 seed_everything: 0
 trainer:
   max_epochs: 4  # rounds
-checkpoint: {monitor: val/loss, mode: min}
+checkpoint: {monitor: val/loss}
 model:
   class_path: sos_lightning.training.DPOModule
   init_args:

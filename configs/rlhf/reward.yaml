@@ -2,7 +2,7 @@
 seed_everything: 0
 trainer:
   max_epochs: 6  # rounds
-checkpoint: {monitor: val/loss, mode: min}
+checkpoint: {monitor: val/loss}
 model:
   class_path: sos_lightning.training.RewardModule
   init_args:

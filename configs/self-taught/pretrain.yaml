@@ -1,7 +1,7 @@
 # Teach a new 0.8M-parameter model the searches of a teacher that tries moves in random order.
 base: countdown4/pretrain
 trainer: {max_steps: 7500, check_val_every_n_epoch: 25}
-checkpoint: {monitor: val/loss, mode: min}
+checkpoint: {monitor: val/loss}
 model:
   init_args:
     task:
