@@ -1,7 +1,8 @@
 // Matrix products. Each entry is summed in one fixed order, so a row's result depends neither on
 // the other rows nor on the number of threads.
 
-enum { TILE = 96, CHUNK = 256 };  // tokens that a thread takes at once; tokens summed over at once
+enum { TILE = 96, CHUNK = 256 };  // most tokens that a thread takes at once, and sums over at once
+enum { SMALL = 1 << 16 };  // numbers in a matrix that stays in a core's own cache
 
 // Word k of row i of a left factor is at `at[i * row + k * step]`.
 typedef struct { const word *at; count row, step; } Left;
@@ -115,16 +116,20 @@ void lay_out_transposed(const float *w, count n, count k, word *to, count start)
 // y [m, n] = start + x [m, k] w. The rows of `start` are `start_row` apart: 0 makes it a bias.
 void product(const float *x, const word *w, count m, count n, count k, float *start,
              count start_row, float *y) {
-    // Few rows are split by columns too, so that each thread reads its own share of the weights.
+    // Few rows are split by columns, so that each thread reads its own share of the weights.
     count threads = omp_get_max_threads(), depth = k / PACK;
     count parts = m < 2 * TILE * threads ? least(threads, n / PANEL) : 1;
+    // Each thread gets as many tiles, and the tiles are of one size.
+    count tiles = round_up(round_up(m, TILE) / TILE, parts == 1 ? threads : 1);
+    count height = tiles ? round_up(round_up(m, tiles) / tiles, 2) : 0;
 #pragma omp parallel
     {
         word *tile = scratch(TILE * depth);
 #pragma omp for collapse(2) nowait
         for (count part = 0; part < parts; part++)
-            for (count i = 0; i < m; i += TILE) {
-                count rows = least(TILE, m - i), j = n / PANEL * part / parts * PANEL;
+            for (count t = 0; t < tiles; t++) {
+                count i = least(t * height, m), rows = least(height, m - i);
+                count j = n / PANEL * part / parts * PANEL;
                 count columns = n / PANEL * (part + 1) / parts * PANEL - j;
                 multiply(rows, columns, depth, by_rows(as_words(x + i * k, rows * k, tile), depth),
                          in_panels(w + j * depth, depth),
@@ -135,8 +140,37 @@ void product(const float *x, const word *w, count m, count n, count k, float *st
     }
 }
 
+// As `outer_product`. Each chunk of tokens has its own sum, so a thread reads only its own tokens.
+static void small_outer_product(const float *a, const float *b, count tokens, count m, count n,
+                                float *out) {
+    const count chunks = round_up(tokens, 2 * CHUNK) / CHUNK, depth = CHUNK / PACK;
+    float *sums = scratch(chunks * m * n);
+#pragma omp parallel
+    {
+        word *left = scratch(depth * m), *right = scratch(depth * n);
+#pragma omp for
+        for (count chunk = 0; chunk < chunks; chunk++) {
+            count first = tokens * chunk / chunks, k = tokens * (chunk + 1) / chunks - first;
+            lay_rows(a + first * m, k, m, m, left, depth * PANEL);
+            lay_rows(b + first * n, k, n, n, right, depth * PANEL);
+            memset(sums + chunk * m * n, 0, 4 * m * n);
+            add_outer(m, n, k, in_panels(left, depth), in_panels(right, depth),
+                      (Sums){sums + chunk * m * n, n});
+        }
+#pragma omp for nowait
+        for (count i = 0; i < m * n; i += LANES) {
+            floats sum = all(0);
+            for (count chunk = 0; chunk < chunks; chunk++) sum += AT(sums + chunk * m * n + i);
+            AT(out + i) = sum;
+        }
+        free(left), free(right);
+    }
+    free(sums);
+}
+
 // out [m, n] = a^T b, for a [tokens, m] and b [tokens, n]: a weight's gradient.
 void outer_product(const float *a, const float *b, count tokens, count m, count n, float *out) {
+    if (m * n <= SMALL) return small_outer_product(a, b, tokens, m, n, out);
     const count depth = CHUNK / PACK, panel = depth * PANEL;
     word *left = scratch(depth * m), *right = scratch(depth * n);
     if (tokens == 0) memset(out, 0, 4 * m * n);
