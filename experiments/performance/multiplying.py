@@ -21,7 +21,6 @@ def flops(
     heads: Sequence[nn.Module],
     rows: Sequence[Written],
     backward: bool = False,
-    share_prompts: bool = False,
 ) -> int:
     """The floating-point operations in the products of one pass over `rows`.
 
@@ -29,7 +28,8 @@ def flops(
     read, and in `heads`, such as the output layer, response tokens only. Attention takes 4 for each
     number of a query and each token up to its own. Backward, a layer takes as much again for its
     input if it or a block beneath it trains, and again for its weights if they train. Attention
-    takes twice as much. Padding, recomputation and all that is no product count for nothing.
+    takes twice as much. A prompt counts once, however many rows have it. Padding, recomputation and
+    all that is no product count for nothing.
     """
 
     def linear(module: nn.Module, reached: bool) -> int:
@@ -42,7 +42,7 @@ def flops(
     tokens = pairs = 0
     seen = set()
     for prompt, response in rows:
-        start = len(prompt) if share_prompts and prompt in seen else 0
+        start = len(prompt) if prompt in seen else 0
         places = range(start + 1, len(prompt) + response)  # the last token is not read
         tokens, pairs = tokens + len(places), pairs + sum(places)
         seen.add(prompt)

@@ -100,14 +100,12 @@ def fit(module: Any, data: Any, rounds: int) -> Clock:
     return clock
 
 
-def policy_flops(
-    policy: Policy, rows: list[Written], backward: bool = False, sampled: bool = False
-) -> int:
-    """With its value function. The sampler reads a prompt once, however many rows have it."""
+def policy_flops(policy: Policy, rows: list[Written], backward: bool = False) -> int:
+    """With its value function."""
     heads, critic = [policy.model.get_output_embeddings()], policy.critic
     if critic:
         heads.append(critic.head)
-    total = flops(policy.model.base_model, heads, rows, backward, share_prompts=sampled)
+    total = flops(policy.model.base_model, heads, rows, backward)
     return total + (flops(critic.network, [], rows, backward) if critic and critic.network else 0)
 
 
@@ -124,7 +122,7 @@ def rounds(module: RLModule, size: work.Round) -> dict[str, float]:
     collecting = updating = 0
     for rows in clock.batches[-size.timed * data.steps_per_round :]:
         updating += policy_flops(module.policy, rows, backward=True)
-        collecting += policy_flops(module.policy, rows, sampled=True)
+        collecting += policy_flops(module.policy, rows)
         if module.reference is not None:
             model = module.reference.model
             collecting += flops(model.base_model, [model.get_output_embeddings()], rows)
@@ -195,7 +193,7 @@ def sampling(given: dict[str, Any]) -> dict[str, float]:
     result = work.time_sampling(tokens)
     timed = [written(prompts, drawn[seed]) for seed in range(work.SAMPLINGS)]
     seconds = sum(length for rows in timed for _, length in rows) / result["tokens_per_second"]
-    total = sum(policy_flops(policy, rows, sampled=True) for rows in timed)
+    total = sum(policy_flops(policy, rows) for rows in timed)
     return result | {"gflops": total / seconds / 1e9, **precision(policy)}
 
 

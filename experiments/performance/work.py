@@ -1,5 +1,6 @@
 """The work that both sides do, and how a measuring process reports."""
 
+import gc
 import json
 import resource
 import sys
@@ -89,4 +90,5 @@ def serve(*measurements: Callable[..., dict[str, float]]) -> None:
     name, inputs, options = sys.argv[1:]
     measure = {function.__name__: function for function in measurements}[name]
     given: dict[str, Any] = json.loads(Path(inputs).read_text())
+    gc.freeze()  # as our command line does
     print(json.dumps(measure(given, **json.loads(options)) | {"peak_mb": peak_megabytes()}))

@@ -1,6 +1,7 @@
 """Settings for the whole process, which a command may choose and a library should not."""
 
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -36,6 +37,8 @@ def prepare_process() -> None:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     search_working_folder()
     keep_freed_memory()
+    if not gc.get_freeze_count():  # each full collection would walk all the libraries' objects
+        gc.freeze()
 
 
 def keep_freed_memory() -> None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from sos_lightning.models.critic import Critic
-from sos_lightning.models.fast import path_of
+from sos_lightning.models.fast import TransformersPath, path_of
 from sos_lightning.models.output_layer import entropy, in_chunks, log_distribution
 from sos_lightning.models.packing import Packed, Tokens
 
@@ -20,12 +20,13 @@ class Reading:
     """A model's hidden states over given responses. Results are [batch, response], 0 on padding."""
 
     model: PreTrainedModel
+    path: TransformersPath
     packed: Packed
     hidden: Tensor  # [tokens, width]: the states that predict the response tokens
 
     def logprobs(self, temperature: float = 1.0) -> Tensor:
-        path, targets = path_of(self.model.base_model), self.packed.targets
-        return self.packed.spread(path.logprobs(self.model, self.hidden, targets, temperature))
+        chosen = self.path.logprobs(self.model, self.hidden, self.packed.targets, temperature)
+        return self.packed.spread(chosen)
 
     def entropy(self, temperature: float = 1.0) -> Tensor:
         return self._per_token(
@@ -46,7 +47,7 @@ class Reading:
         """Of the `kept` [tokens] alone, in their order, laid out anew as `mask`."""
         sources, targets = self.packed.sources[kept], self.packed.targets[kept]
         packed = replace(self.packed, sources=sources, targets=targets, mask=mask)
-        return Reading(self.model, packed, self.hidden[kept])
+        return replace(self, packed=packed, hidden=self.hidden[kept])
 
     def _per_token(self, function: Any, *others: Tensor) -> Tensor:
         layer = self.model.get_output_embeddings()
@@ -56,12 +57,9 @@ class Reading:
 def read(model: PreTrainedModel, prompts: Sequence[Tokens], responses: Sequence[Tokens]) -> Reading:
     """Run the model's blocks over prompts and responses. The output layer runs on demand."""
     network = model.base_model
-    packed = path_of(network).pack(network, prompts, responses)
-    return Reading(model, packed, _response_states(network, packed))
-
-
-def _response_states(network: PreTrainedModel, packed: Packed) -> Tensor:
-    return path_of(network).states(network, packed).index_select(0, packed.sources)
+    path = path_of(network)
+    packed = path.pack(network, prompts, responses)
+    return Reading(model, path, packed, path.states(network, packed))
 
 
 class Policy(nn.Module):
@@ -102,8 +100,8 @@ class Policy(nn.Module):
         """[batch, response]: the value of the state before each response token."""
         assert self.critic is not None, "this policy has no value function"
         hidden = reading.hidden
-        if self.critic.network is not None:
-            hidden = _response_states(self.critic.network, reading.packed)
+        if (network := self.critic.network) is not None:
+            hidden = path_of(network).states(network, reading.packed)
         return reading.packed.spread(self.critic(hidden))
 
     def separate_values(self, prompts: Sequence[Tokens], responses: Sequence[Tokens]) -> Tensor:

@@ -103,7 +103,7 @@ def test_the_operations_are_those_that_torch_counts(module, architecture, backwa
 def test_a_shared_prompt_counts_once(module):
     flops, network = module("multiplying").flops, toys.policy().model.base_model
     rows, prompt_alone = [((1, 2, 3), 5), ((1, 2, 3), 2), ((3, 2, 1), 4)], [((1, 2, 3), 1)]
-    saved = flops(network, [], rows) - flops(network, [], rows, share_prompts=True)
+    saved = sum(flops(network, [], [row]) for row in rows) - flops(network, [], rows)
     assert saved == flops(network, [], prompt_alone) > 0
 
 

@@ -26,6 +26,7 @@ from sos_lightning.models.fast import (
     path_of,
     paths,
     products,
+    sharing,
     slots,
     vocabulary,
 )
@@ -90,10 +91,34 @@ def assert_same(ours, theirs, tolerance):
 @pytest.mark.parametrize("execution", PRECISIONS)
 def test_the_kernels_give_transformers_outputs_and_gradients(architecture, execution, monkeypatch):
     monkeypatch.setattr(vocabulary, "CHUNK", 64)
+    monkeypatch.setattr(vocabulary, "KEPT", 64 * sum(map(len, RESPONSES)))  # one chunk of two
     policy = wide(architecture, execution, "network")
     assert f"{execution} products" in str(path_of(policy.critic.network))
     expected = results(wide(architecture, "transformers", "network"))
     assert_same(results(policy), expected, 1e-4 if execution == "float32" else 0.1)
+
+
+def test_tokens_are_shared_only_while_all_before_them_are_the_same():
+    ids, positions = torch.tensor([[5, 6, 7, 5, 6, 8, 7, 6, 7], [0, 1, 2, 0, 1, 2, 3, 0, 1]])
+    shared = sharing.shared_starts(ids, positions)
+    assert shared.distinct.tolist() == [0, 1, 2, 0, 1, 3, 4, 5, 6]
+    assert shared.firsts.tolist() == [0, 1, 2, 5, 6, 7, 8]
+    assert sharing.shared_starts(ids[3:], positions[3:]) is None
+
+
+@pytest.mark.parametrize("architecture", ["qwen3", "gpt2"])
+def test_reading_shared_starts_once_changes_no_output_and_no_gradient(architecture, monkeypatch):
+    found, rows = {}, []
+    multiply = products.multiply
+    monkeypatch.setattr(products, "multiply", lambda *a: rows.append(len(a[1])) or multiply(*a))
+    for worthwhile in (0, 1):
+        policy = wide(architecture, "float32")
+        monkeypatch.setattr(sharing, "WORTHWHILE", worthwhile)
+        found[worthwhile] = results(policy), rows[-1]
+    (once, fewer), (every, all_rows) = found.values()
+    assert fewer < 0.8 * all_rows
+    assert all(map(torch.equal, once[:3], every[:3]))
+    assert_same(once, every, 1e-5)
 
 
 def test_frozen_weights_get_no_gradient_and_change_no_other():

@@ -5,5 +5,6 @@ A path packs sequences, gives their hidden states and log-probabilities, and mak
 
 from sos_lightning.models.fast.choice import choose_path, leave_kernels, path_of
 from sos_lightning.models.fast.compiler import has_bfloat16
+from sos_lightning.models.fast.paths import TransformersPath
 
-__all__ = ["choose_path", "has_bfloat16", "leave_kernels", "path_of"]
+__all__ = ["TransformersPath", "choose_path", "has_bfloat16", "leave_kernels", "path_of"]

@@ -87,11 +87,12 @@ def _gives_the_same(network: Any) -> bool:
     count = min(PROBE, network.config.max_position_embeddings)
     size = len(network.get_input_embeddings().weight)
     tokens = torch.randint(size, (count,), generator=generator).tolist()
+    packed = KernelPath().pack(network, [tokens[:1]], [[*tokens[1:], 0]])
     try:
         for weight in blank:
             weight.normal_(std=weight.shape[1] ** -0.5, generator=generator)
         with torch.autocast("cpu", enabled=False):
-            ours = KernelPath().states(network.eval(), KernelPath().pack(network, [tokens], [[0]]))
+            ours = KernelPath().states(network.eval(), packed)
             theirs = network(input_ids=torch.tensor([tokens]), use_cache=False).last_hidden_state[0]
     finally:
         network.train(training)

@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from sos_lightning.models.fast.compiler import Kernels
-from sos_lightning.models.fast.operations import Attend, Gate, Heads, Normalize, Rotate, Spans
+from sos_lightning.models.fast.operations import Gate, Gelu, Heads, Normalize, Rotate, Spans, attend
 from sos_lightning.models.fast.products import MULTIPLE, Linear, empty
 
 Caches = Sequence[Tensor | None]  # one a block
@@ -54,7 +53,7 @@ class Llama:
             (first_gain, second_gain, head_gains), project, output, gate_and_up, down = block
             qkv = project(Normalize.run(kernels, hidden, first_gain, epsilon))
             qkv = Rotate.run(kernels, qkv, head_gains, self.turns, positions, heads, epsilon)
-            hidden = output(Attend.run(kernels, qkv, spans, heads, cache), residual=hidden)
+            hidden = output(attend(kernels, qkv, spans, heads, cache), residual=hidden)
             inner = gate_and_up(Normalize.run(kernels, hidden, second_gain, epsilon))
             hidden = down(Gate.run(kernels, inner), residual=hidden)
         return Normalize.run(kernels, hidden, self.network.norm.weight, epsilon)
@@ -75,7 +74,7 @@ class Llama:
 
 
 class GPT2:
-    """As `Llama`. Its norms and activation are a small share of its time, and are left to torch."""
+    """As `Llama`. Its norms are a small share of its time, and are left to torch."""
 
     dropouts = ("attn_pdrop", "embd_pdrop", "resid_pdrop")
 
@@ -100,9 +99,8 @@ class GPT2:
         for block, layers, cache in zip(network.h, self.blocks, caches, strict=True):
             project, output, up, down = layers
             qkv = project(block.ln_1(hidden))
-            hidden = output(Attend.run(kernels, qkv, spans, self.heads, cache), residual=hidden)
-            inner = functional.gelu(up(block.ln_2(hidden)), approximate="tanh")
-            hidden = down(inner, residual=hidden)
+            hidden = output(attend(kernels, qkv, spans, self.heads, cache), residual=hidden)
+            hidden = down(Gelu.run(kernels, up(block.ln_2(hidden))), residual=hidden)
         return network.ln_f(hidden)
 
     @staticmethod

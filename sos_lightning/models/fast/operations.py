@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sos_lightning.models.fast.compiler import Kernels
 from sos_lightning.models.fast.products import empty
+from sos_lightning.models.fast.sharing import Shared
 
 
 class Heads(NamedTuple):
@@ -22,6 +23,7 @@ class Spans:
 
     table: Tensor  # [sequences, 4]: first token, length, slot in the cache, tokens seen before
     capacity: int  # at least the longest sequence, and a multiple of 32
+    shared: Shared | None = None  # with it, only attention sees a shared token more than once
 
 
 class _Operation(torch.autograd.Function):
@@ -82,9 +84,17 @@ class Rotate(_Operation):
         return None, d_x, None if gains is None else d_gains.sum(dim=0), None, None, None, None
 
 
-class Attend(_Operation):
+def attend(
+    kernels: Kernels, qkv: Tensor, spans: Spans, heads: Heads, cache: Tensor | None
+) -> Tensor:
     """Causal attention within each span, from each token's queries, keys and values."""
+    if spans.shared is None:
+        return Attend.run(kernels, qkv, spans, heads, cache)
+    every = Attend.run(kernels, qkv.index_select(0, spans.shared.distinct), spans, heads, cache)
+    return every.index_select(0, spans.shared.firsts)
 
+
+class Attend(_Operation):
     @staticmethod
     def forward(
         context: Any,
@@ -107,6 +117,24 @@ class Attend(_Operation):
         d_qkv = torch.empty_like(qkv)
         kernels.attend_backward(qkv, *settings, out, normalizers, d_out.contiguous(), d_qkv)
         return None, d_qkv, None, None, None
+
+
+class Gelu(_Operation):
+    """In the form with tanh."""
+
+    @staticmethod
+    def forward(context: Any, kernels: Kernels, x: Tensor) -> Tensor:
+        y = torch.empty_like(x)
+        kernels.gelu(x, x.numel(), None, y)
+        _keep(context, kernels, x)
+        return y
+
+    @staticmethod
+    def backward(context: Any, d_y: Tensor) -> tuple[Tensor | None, ...]:
+        (x,) = context.saved_tensors
+        d_x = torch.empty_like(x)
+        context.settings.gelu(x, x.numel(), d_y.contiguous(), d_x)
+        return None, d_x
 
 
 class Gate(_Operation):

@@ -13,6 +13,7 @@ from sos_lightning.models.fast.compiler import Kernels, load_kernels
 from sos_lightning.models.fast.networks import NETWORKS
 from sos_lightning.models.fast.operations import Spans
 from sos_lightning.models.fast.products import padded
+from sos_lightning.models.fast.sharing import shared_starts
 from sos_lightning.models.fast.slots import SlotDecoder
 from sos_lightning.models.fast.vocabulary import Chosen
 from sos_lightning.models.output_layer import in_chunks, log_distribution
@@ -37,10 +38,10 @@ class TransformersPath:
         return pack(prompts, responses, share_rows, positions, network.device)
 
     def states(self, network: Any, packed: Packed) -> Tensor:
-        """[rows * width of `packed`, width]: the last hidden state at every place."""
+        """[tokens, width]: the last hidden states that predict the response tokens."""
         ids, positions = packed.input_ids, packed.position_ids
         output = network(input_ids=ids, position_ids=positions, use_cache=False)
-        return output.last_hidden_state.flatten(0, 1)
+        return output.last_hidden_state.flatten(0, 1).index_select(0, packed.sources)
 
     def logprobs(self, model: Any, hidden: Tensor, targets: Tensor, temperature: float) -> Tensor:
         """[tokens, width] -> [tokens]: the log-probabilities of `targets`."""
@@ -77,10 +78,14 @@ class KernelPath(TransformersPath):
         table = starts.new_zeros(len(starts), 4)
         table[:, 0], table[:, 1] = starts, starts.diff(append=starts.new_tensor([len(ids)]))
         longest = int(table[:, 1].max())
-        spans = Spans(table, padded(longest))
+        spans = Spans(table, padded(longest), shared_starts(ids, positions))
         reach = int(positions.max()) + 1  # past `longest` only in another path's padding
         forward = NETWORKS[network.config.model_type](network, self.kernels, reach, keep=False)
-        return forward(ids, positions, spans, [None] * len(forward.blocks))
+        sources = packed.sources
+        if shared := spans.shared:
+            ids, positions = ids[shared.firsts], positions[shared.firsts]
+            sources = shared.distinct[sources]
+        return forward(ids, positions, spans, [None] * len(forward.blocks)).index_select(0, sources)
 
     def logprobs(self, model: Any, hidden: Tensor, targets: Tensor, temperature: float) -> Tensor:
         if not has_plain_output(model):

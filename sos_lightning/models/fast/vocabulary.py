@@ -23,6 +23,7 @@ from sos_lightning.models.fast.products import (
 )
 
 CHUNK = 2048  # rows of the output layer
+KEPT = 2**26  # logits that wait for the backward pass: 256 MiB. It makes any others again
 
 
 def _centred_chunks(weight: Tensor) -> Iterator[tuple[int, int, Tensor]]:
@@ -35,7 +36,7 @@ def _centred_chunks(weight: Tensor) -> Iterator[tuple[int, int, Tensor]]:
 
 
 class Chosen(torch.autograd.Function):
-    """log softmax(hidden weight^T) at `targets`. The backward pass makes the logits again."""
+    """log softmax(hidden weight^T) at `targets`."""
 
     @staticmethod
     def forward(
@@ -45,13 +46,16 @@ class Chosen(torch.autograd.Function):
             ((targets >= 0) & (targets < len(weight))).all(),
             f"a response has a token outside the vocabulary of {len(weight)}",
         )
-        chosen, parts = hidden.new_zeros(len(hidden)), []
+        chosen, parts, context.logits = hidden.new_zeros(len(hidden)), [], {}
+        room = KEPT if context.needs_input_grad[1] else 0
         for start, count, rows in _centred_chunks(weight):
             logits = multiply(kernels, hidden, lay_out(kernels, [rows], transposed=True))
             here = logits.gather(1, (targets[:, None] - start).clamp(0, count - 1)).squeeze(1)
             chosen = torch.where(targets >= start, here, chosen)
             parts.append(empty(len(hidden)))
             kernels.log_sum_exp(logits, *logits.shape, count, parts[-1])
+            if (room := room - logits.numel()) >= 0:
+                context.logits[start] = logits
         normalizers = torch.stack(parts).logsumexp(dim=0)
         context.kernels = kernels
         context.save_for_backward(hidden, weight, targets, normalizers)
@@ -65,7 +69,8 @@ class Chosen(torch.autograd.Function):
         if context.needs_input_grad[2]:
             d_weight = empty(len(weight) + MULTIPLE, weight.shape[1])
         for start, count, rows in _centred_chunks(weight):
-            d_logits = multiply(kernels, hidden, lay_out(kernels, [rows], transposed=True))
+            if (d_logits := context.logits.pop(start, None)) is None:
+                d_logits = multiply(kernels, hidden, lay_out(kernels, [rows], transposed=True))
             kernels.logit_gradients(
                 d_logits,
                 *d_logits.shape,

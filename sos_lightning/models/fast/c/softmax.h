@@ -12,11 +12,12 @@ INLINE float exponentiate(float *x, count n, float scale, float *most) {
     return total(sum);
 }
 
-// log sum exp of each row's first n logits, which are overwritten.
-void log_sum_exp(float *logits, count rows, count row, count n, float *out) {
+// log sum exp of each row's first n logits.
+void log_sum_exp(const float *logits, count rows, count row, count n, float *out) {
 #pragma omp parallel for
     for (count r = 0; r < rows; r++) {
-        float most, sum = exponentiate(logits + r * row, n, 1, &most);
+        float most, weights[row];
+        float sum = exponentiate(memcpy(weights, logits + r * row, 4 * row), n, 1, &most);
         out[r] = most + logf(sum);
     }
 }

@@ -108,3 +108,14 @@ void gate_backward(const float *x, count tokens, count n, const float *d_y, floa
             AT(d_x + 2 * t * n + n + i) = d * a * open;
         }
 }
+
+// y = x sigmoid(u), where u = sqrt(8 / pi) (x + 0.044715 x^3). Given `d_y`, it gives dx instead.
+void gelu(const float *x, count n, const float *d_y, float *out) {
+    const float linear = 1.59576912f, cubic = linear * 0.044715f;
+#pragma omp parallel for
+    for (count i = 0; i < n; i += LANES) {
+        floats a = AT(x + i), open = sigmoid(a * (linear + cubic * a * a));
+        AT(out + i) = d_y ? AT(d_y + i) * open * (1 + a * (1 - open) * (linear + 3 * cubic * a * a))
+                          : a * open;
+    }
+}
