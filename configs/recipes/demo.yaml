@@ -15,6 +15,7 @@ stages:
     data.source: ${out}/data
   before:
     command: evaluate
+    label: pretrained
     model: ${out}/pretrain/model
     problems: ${out}/data
     out: ${out}/before.jsonl
@@ -26,6 +27,7 @@ stages:
     model.policy.path: ${out}/pretrain/model
   after:
     command: evaluate
+    label: APA
     model: ${out}/apa/model
     problems: ${out}/data
     against: ${out}/before.jsonl

@@ -4,13 +4,13 @@ stages:
   data:
     command: generate
     numbers: 3
-    count: 44000
-    dialect: compact
+    count: 32000
+    strategy: mix,mix,blind-pruned
     seed: 1
     out: ${out}/data
   more:
     command: fit
-    config: countdown3/pretrain
+    config: demo/pretrain
     data.source: ${out}/data
     model.policy.config: null
     model.policy.path: ${demo}/pretrain/model
@@ -19,10 +19,11 @@ stages:
     model.optimizer.embedding_lr: 0.00125
     model.optimizer.other_lr: 0.00075
     model.schedule.warmup: 0.05
-    trainer.max_steps: 1100  # at the first run's pace, as long as APA takes
+    trainer.max_steps: 800  # at the first run's pace, as long as APA takes
     trainer.check_val_every_n_epoch: 4
   control:
     command: evaluate
+    label: more imitation
     model: ${out}/more/model
     problems: ${demo}/data
     against: ${demo}/after.jsonl
