@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test quick lint wheel bench scaling
+.PHONY: install demo test quick lint wheel bench trl scaling
 
 install: .venv/installed
 
@@ -33,13 +33,17 @@ wheel: install
 # PPO left TRL after 1.12, so GRPO's peer is a second install.
 .venv-peers/installed: TRL = 1.12.0
 .venv-trl/installed: TRL = 1.20.0
-.venv-peers/installed .venv-trl/installed: constraints.txt
+.venv-peers/installed .venv-trl/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python $(PIP) torch trl==$(TRL)
+	$(@D)/bin/python $(PIP) --editable . trl==$(TRL)
 	touch $@
 
 bench: demo .venv-peers/installed .venv-trl/installed
 	$(BIN)/python experiments/performance/bench.py
+
+# What GRPO learns here and in TRL.
+trl: install .venv-trl/installed
+	$(BIN)/python experiments/trl/compare.py
 
 scaling: demo
 	$(BIN)/python experiments/performance/scaling.py
