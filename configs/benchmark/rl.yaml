@@ -2,7 +2,7 @@
 seed_everything: 0
 trainer:
   max_epochs: 80  # rounds
-  check_val_every_n_epoch: 40
+  check_val_every_n_epoch: 80
 checkpoint: {monitor: val/accuracy}
 model:
   class_path: sos_lightning.training.RLModule
@@ -24,8 +24,8 @@ data:
   class_path: sos_lightning.training.RolloutDataModule
   init_args:
     source: null  # a data set folder or a file of problems; null generates the one below
-    generate: {numbers: 3, count: 24000, seed: 1}
-    rollouts: 256
-    batch_size: 64
+    generate: {numbers: 3, count: 48000, seed: 1}
+    rollouts: 512
+    batch_size: 128  # half this leaves the seeds too far apart
     passes: 1
     evaluation_size: 1000

@@ -8,7 +8,7 @@ stages:
   data:
     command: generate
     numbers: 3
-    count: 24000
+    count: 48000
     held-out-count: 8000
     seed: 1  # the same problems for every run
     out: ${out}/data

@@ -144,7 +144,7 @@ def main() -> None:
     }
     print(json.dumps(results, indent=1))
     details = {"runs": sides, "config": config, "provenance": provenance()}
-    write_json(options.out / "results.json", results | details)
+    write_json(options.out / "comparison.json", results | details)
     drawn = draw_figure(charts(sides, config["data"]["init_args"]["rollouts"]))
     write_text(options.out / "curves.svg", drawn)
 
