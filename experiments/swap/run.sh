@@ -7,10 +7,9 @@ run() {  # FOLDER ROUNDS SEEDS METHODS SETTING=VALUES
         --sweep "method=$4" --sweep "train.model.$5" --sweep "seed=$3" "${@:6}"
 }
 
-# What the runs start from. Each is reused if it is there.
+# What the runs start from. It is reused if it is there.
 sos-lightning generate --numbers 4 --count 180000 --held-out-count 2000 --strategy blind-pruned \
     --teacher-options '{"leave": 0.1}' --dialect stack --seed 0 --out logs/self-taught/data
-sos-lightning run demo --out logs/demo
 
 # The value loss's weight is 2 / lambda, as the policy's gradient is.
 run tuning/apa 96 0 fixed,swap loss.lambda_=2 --train.model.value_loss.weight 1
@@ -30,7 +29,7 @@ long() {  # ROUNDS SEEDS
 long 1280 0,2
 long 1792 1  # 1280 gives the figures of the earlier stop
 
-sos-lightning run experiments/swap/demo.yaml --out logs/swap/demo --sweep every=null,4 --sweep seed=0,1,2
+sos-lightning run experiments/swap/three-numbers.yaml --out logs/swap/three-numbers --sweep every=null,4 --sweep seed=0,1,2
 
 sos-lightning report logs/swap/tuning/apa/method={fixed,swap},train.model.loss.lambda_=0.1,seed=0 --out logs/swap/curves.svg
 sos-lightning report logs/swap/long --out logs/swap/long.svg

@@ -59,6 +59,6 @@ def test_the_swap_experiment_runs_each_method_and_draws_its_charts(monkeypatch):
             toys.command(*line)
         elif SMALL_SWEEPS.intersection(line):
             toys.command(*line, *SMALL_RUN.split())
-        else:  # the demo, and the same methods with other settings
+        else:  # three numbers, and the same methods with other settings
             plan(*line[1:])
     assert {path.name for path in Path("logs/swap").glob("*.svg")} == {"curves.svg", "long.svg"}

@@ -53,8 +53,8 @@ def test_the_report_finds_the_differences_that_the_methods_experiment_states():
 def test_a_control_in_a_run_of_its_own_is_paired():
     (contest,) = contests(trials(read_groups([EXPERIMENTS / "demo"])))
     labels = [entry.label for entry in contest.entries]
-    assert labels == ["pretrain", "apa", "more", "Teacher"]
-    assert "90 gained, 25 lost" in contest.differences[2][1].evidence
+    assert labels == ["pretrained", "APA", "more imitation", "Teacher"]
+    assert "65 gained, 26 lost" in contest.differences[2][1].evidence
 
 
 def compare(monkeypatch, sweep):
