@@ -74,8 +74,8 @@ def _parser(puzzle: Puzzle) -> Parser:
     add(
         "--strategy",
         default=puzzle.default_teacher,
-        help=f"{', '.join([*puzzle.mixes, *puzzle.teachers()])}, or a function's import path "
-        "(default: %(default)s)",
+        help=f"{', '.join([*puzzle.mixes, *puzzle.teachers()])}, or a function's import path; "
+        "several, with commas between them, give a mix (default: %(default)s)",
     )
     add("--teacher-options", **OPTIONS, help="such as leave=0.25; can be repeated")
     add(

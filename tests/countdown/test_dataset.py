@@ -7,9 +7,11 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
+from random import Random
 
 import datasets
 import pytest
@@ -23,6 +25,7 @@ from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
 from sos_lightning.tasks.search import dataset
 from sos_lightning.tasks.search.dataset import generate_dataset, open_split, training_records
 from sos_lightning.tasks.search.dataset_settings import Settings
+from sos_lightning.tasks.search.records import Recorder
 from sos_lightning.tasks.search.source import SPLITS
 from sos_lightning.tasks.search.workers import ordered_map
 
@@ -104,6 +107,13 @@ def test_the_draw_and_the_teachers_give_the_rows_that_they_were_released_with(
     options = {"numbers": 4, "count": 300, "strategy": strategy, "dialect": dialect}
     rows = list(training_records(Settings.from_options(COUNTDOWN, **options)))
     assert hashlib.md5(repr(rows).encode()).hexdigest() == digest
+
+
+def test_teachers_with_commas_between_them_write_equal_shares():
+    recorder, problem = Recorder(COUNTDOWN, "mix,optimal,optimal,blind-pruned"), Problem((3, 4), 7)
+    names = Counter(recorder(problem, Random(seed))["strategy"] for seed in range(2000))
+    shares = [names[name] / 2000 for name in ("optimal", "blind-pruned", "dfs-sum")]
+    assert shares == pytest.approx([1 / 2, 1 / 4, 1 / 16], abs=0.03)
 
 
 def test_training_problems_can_mix_sizes_and_ranges_and_held_out_ones_do_not(folder, tmp_path):
