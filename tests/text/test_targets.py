@@ -229,7 +229,7 @@ def test_a_column_that_changes_what_is_learned_is_honoured(tmp_path, columns, ex
         ({"chat_history": chat("1", "A")} | ALPACA, "<turn>u:1<end><turn>a:A<end>" + SECOND),
         *(
             ({"messages": reply(**flag) + chat("2", "B")}, "<turn>u:1<end><turn>a:A<end>" + SECOND)
-            for flag in ({"masked": True}, {"trainable": False})
+            for flag in ({"masked": True}, {"trainable": False}, {"label": False})
         ),
         *(
             ({"messages": reply("", tool_calls=[one])}, '<turn>u:1<end><turn>a:«a{"b": 1}<end>»')

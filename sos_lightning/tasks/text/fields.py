@@ -150,9 +150,8 @@ def is_target(message: Message) -> bool:
             f"a turn of the {message['role']} has {name} {reprlib.repr(message[name])}: "
             "only the assistant's turns are learned, each in full (1) or not at all (0)",
         )
-    return (
-        message["role"] == "assistant" and all(flags.values()) and not _bit(message.get("masked"))
-    )
+    unwanted = _bit(message.get("masked")) or _bit(message.get("label")) is False
+    return message["role"] == "assistant" and all(flags.values()) and not unwanted
 
 
 def _tool(tool: Any) -> dict[str, Any]:
