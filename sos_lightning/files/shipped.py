@@ -1,7 +1,6 @@
 """Configs and recipes that come with the package."""
 
 import os
-from itertools import groupby
 from pathlib import Path
 
 from sos_lightning.errors import UserError
@@ -40,12 +39,11 @@ def _find(kind: str, name: str, shipped: dict[str, Path]) -> Path:
     if Path(name).is_file():
         return Path(name)
     if name not in shipped:
-        listed = [
-            f"{folder}/{{{','.join(path.name for path in paths)}}}"
-            if folder.name
-            else ", ".join(map(str, paths))
-            for folder, paths in groupby(sorted(map(Path, shipped)), lambda path: path.parent)
-        ]
+        near = Path(name).parent  # its folder's files are named, and of the others the folders
+        paths = map(Path, shipped)
+        listed = sorted(
+            {str(one) if one.parent in (near, Path()) else f"{one.parent}/*" for one in paths}
+        )
         raise UserError(f"there is no {kind} file {name}; the shipped ones are {', '.join(listed)}")
     return shipped[name]
 

@@ -180,7 +180,7 @@ def test_a_sweep_runs_each_value_and_can_grow(capsys):
 def test_a_copied_recipe_uses_the_copied_configs():
     toys.command("configs", "--out", "mine")
     stages = read_recipe(Path("mine/recipes/demo.yaml"), {})
-    assert stages[1].options["config"] == "mine/countdown3/pretrain.yaml"
+    assert stages[1].options["config"] == "mine/demo/pretrain.yaml"
     prompts = read_recipe(Path("mine/recipes/sentiment.yaml"), {})[0].options["data.source"]
     assert Path(prompts).samefile("mine/sentiment/openings.txt")
     with pytest.raises(UserError, match="not empty"):
