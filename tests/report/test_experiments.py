@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from sos_lightning.errors import UserError
+from sos_lightning.evaluation.statistics import over_seeds
 from sos_lightning.files.atomic import write_jsonl
 from sos_lightning.report.comparing import contests
 from sos_lightning.report.curves import accuracy_against_budget, learning_curves
@@ -96,3 +97,14 @@ def test_an_unfinished_sweep_is_refused_with_the_file_that_it_lacks(monkeypatch,
     with pytest.raises(SystemExit):
         compare(monkeypatch, sweep)
     assert "seed=1/ppo.jsonl" in capsys.readouterr().err
+
+
+def test_the_benchmarks_page_gives_the_differences_of_its_records():
+    def accuracies(arm):
+        runs = sorted((EXPERIMENTS / "benchmark/run").glob(f"arm={arm},*/results.json"))
+        return [100 * json.loads(run.read_text())["stages"]["after"]["accuracy"] for run in runs]
+
+    page = (EXPERIMENTS / "benchmark/README.md").read_text().replace("*", "")
+    for arm in ("grpo", "apa-again"):
+        gap = over_seeds([a - b for a, b in zip(accuracies(arm), accuracies("apa"), strict=True)])
+        assert "{:+.1f} ({:+.1f} to {:+.1f})".format(gap.mean, *gap.interval) in page
