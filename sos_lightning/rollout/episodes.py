@@ -12,6 +12,7 @@ from transformers import PreTrainedTokenizerBase
 
 from sos_lightning.errors import require
 from sos_lightning.models.decoding import Past
+from sos_lightning.models.fast import same_weights
 from sos_lightning.models.packing import Tokens
 from sos_lightning.models.policy import Policy
 from sos_lightning.rollout.protocol import Sampler, sample_with
@@ -61,6 +62,7 @@ def play(
     return Episodes(episodes, in_a_row(episodes, policy.model.device), texts, scores)
 
 
+@same_weights()
 def unroll(
     policy: Policy,
     task: Task,

@@ -3,6 +3,7 @@
 import pytest
 from torch.testing import assert_close
 
+from sos_lightning.models.fast import slots
 from sos_lightning.models.fast.slots import SlotDecoder
 from sos_lightning.rollout import Sampling, play, sample
 from sos_lightning.tasks import Sequel
@@ -90,3 +91,32 @@ def test_a_long_start_that_all_prompts_share_is_read_once(architecture, executio
     together = sample(policy, prompts, one, [0] * 8)
     assert sum(counts) == 40 + 8 * 2
     assert_close(list(together.logprobs), alone, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("chunk_size", [5, 12])
+def test_rows_that_have_written_the_same_are_run_once_and_draw_as_they_would_alone(
+    chunk_size, counted
+):
+    policy, prompts = wide("llama", "float32"), [[3, 4, 5]] * 6 + [[3, 6]] * 6
+    sampling = Sampling(temperature=0.05, max_new_tokens=8, chunk_size=chunk_size)
+    alone = [sample(policy, [prompt], sampling, [seed]) for seed, prompt in enumerate(prompts)]
+    counts = counted(policy, "float32")
+    counts.clear()
+    together = sample(policy, prompts, sampling, range(12))
+    assert together.responses == [one.responses[0] for one in alone]
+    for row, one in zip(together.logprobs, alone, strict=True):
+        assert row[: one.logprobs.shape[1]].equal(one.logprobs[0])
+    written = zip(prompts, together.responses, strict=True)
+    fed = [(*prompt, *own[:end]) for prompt, own in written for end in range(1, len(own))]
+    assert 2 * 7 < len({*fed}) < len(fed)  # some part, and not all at once
+    if chunk_size == 12:
+        assert sum(counts) == 3 + 2 + len({*fed})
+
+
+def test_weights_are_laid_out_once_for_all_turns_and_anew_for_the_next_round(monkeypatch):
+    policy, laid, lay_out = wide("llama", "float32"), [], slots.Vocabulary
+    monkeypatch.setattr(slots, "Vocabulary", lambda *given: laid.append(1) or lay_out(*given))
+    before = played(policy, grows=True).samples
+    assert len(laid) == 1
+    policy.model.model.layers[0].mlp.down_proj.weight.data.mul_(50)
+    assert not played(policy, grows=True).samples.logprobs[:, 0].equal(before.logprobs[:, 0])

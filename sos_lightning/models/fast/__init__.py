@@ -7,6 +7,7 @@ and makes a decoder.
 from sos_lightning.models.fast.choice import choose_path, leave_kernels, path_of
 from sos_lightning.models.fast.compiler import has_bfloat16, set_kernel_threads
 from sos_lightning.models.fast.paths import StaticPath, TransformersPath
+from sos_lightning.models.fast.slots import same_weights
 from sos_lightning.models.fast.static import STEPS, StaticDecoder, static_decoder
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "has_bfloat16",
     "leave_kernels",
     "path_of",
+    "same_weights",
     "set_kernel_threads",
     "static_decoder",
 ]

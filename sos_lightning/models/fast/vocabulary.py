@@ -94,9 +94,12 @@ class Vocabulary:
         for start, _, rows in _centred_chunks(weight):
             self.laid[start : start + len(rows)] = lay_out(kernels, [rows], transposed=True)
 
-    def draw(self, hidden: Tensor, uniforms: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    def logits(self, hidden: Tensor) -> Tensor:
+        return multiply(self.kernels, hidden, self.laid)
+
+    def draw(self, logits: Tensor, uniforms: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """Tokens, their log-probabilities and the entropies. Without `uniforms`, the likeliest."""
-        logits, rows = multiply(self.kernels, hidden, self.laid), hidden.shape[0]
+        rows = logits.shape[0]
         drawn = torch.empty(rows, dtype=torch.long), empty(rows), empty(rows)
         self.kernels.draw(logits, *logits.shape, self.size, uniforms, *drawn)
         return drawn
