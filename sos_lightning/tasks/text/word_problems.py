@@ -22,7 +22,8 @@ Step = tuple[str, int]  # an operation, and its second number
 
 NAMES = ("Ada", "Bea", "Cleo", "Dina", "Eva", "Fay", "Gia", "Hana", "Ida", "June")
 THINGS = ("shells", "stamps", "coins", "beads", "cards", "marbles", "seeds", "buttons")
-FAMILIAR = 4  # of each operation's sentences; the others are the `new_words`
+# Places among each operation's sentences. The teacher understands the first, and no other.
+FAMILIAR, NEW_WORDS = (0, 0, 1, 2, 3), (4, 5, 6, 7)
 SENTENCES = {
     "add": (
         *("She gets {} more.", "She collects {}.", "She buys {}.", "She finds {}."),
@@ -30,7 +31,7 @@ SENTENCES = {
         *("She is sent {} by post.", "She picks up another {}."),
     ),
     "subtract": (
-        *("She uses up {}.", "Then {} go missing.", "She sells {}.", "She loses {}."),
+        *("She loses {}.", "Then {} go missing.", "She sells {}.", "She uses up {}."),
         *("She gives a friend {}.", "A thief takes {}."),
         *("She throws {} away.", "She leaves {} on a bus."),
     ),
@@ -68,8 +69,8 @@ class LastNumber(Reward):
 class WordProblemTask(TextTask):
     """A number, and one or two things that happen to it. It needs no `data.source`.
 
-    A row's demonstration is blind: it takes the right numbers in the right order, and picks each
-    operation at random. It is calls if the task has tools, and else the same sums written out.
+    A row's demonstration is a weak teacher's. It passes the right numbers, but knows one sentence
+    for each operation, and guesses at the others. It calls the task's tools, or writes sums out.
 
     Args:
         new_words: Tell the stories in other sentences, to test on.
@@ -91,13 +92,16 @@ class WordProblemTask(TextTask):
         rng, records = Random(self.new_words), []
         for index in range(self.size):
             start, steps = _draw(rng)
-            blind = [(rng.choice([*SIGNS]), number) for _, number in steps]
+            wordings = rng.choices(NEW_WORDS if self.new_words else FAMILIAR, k=len(steps))
+            guesses = [
+                (name if wording == 0 else rng.choice([*SIGNS]), number)
+                for (name, number), wording in zip(steps, wordings, strict=True)
+            ]
+            demonstrate = _calls if self.world else _written_out
             row = {
-                "prompt": _story(rng, start, steps, self.new_words),
+                "prompt": _story(rng, start, steps, wordings),
                 "answer": _values(start, steps)[-1],
-                "completion": (_calls if self.world else _written_out)(
-                    blind, _values(start, blind)
-                ),
+                "completion": demonstrate(guesses, _values(start, guesses)),
             }
             records.append(Record(f"word problem {index}", row))
         return records
@@ -125,9 +129,9 @@ def _values(start: int, steps: Sequence[Step]) -> list[int]:
     ]
 
 
-def _story(rng: Random, start: int, steps: Sequence[Step], new_words: bool) -> str:
-    known = slice(FAMILIAR, None) if new_words else slice(FAMILIAR)
-    sentences = [rng.choice(SENTENCES[name][known]).format(number) for name, number in steps]
+def _story(rng: Random, start: int, steps: Sequence[Step], wordings: Sequence[int]) -> str:
+    told = zip(steps, wordings, strict=True)
+    sentences = [SENTENCES[name][wording].format(number) for (name, number), wording in told]
     opening = f"{rng.choice(NAMES)} has {start} {rng.choice(THINGS)}."
     return " ".join([opening, *sentences, "How many does she have now?"])
 
