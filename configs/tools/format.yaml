@@ -1,4 +1,4 @@
-# Learn how to call the calculator, from a teacher that picks each operation at random.
+# Learn how to call the calculator, from a teacher that knows one sentence an operation.
 base: tools/smollm2
 seed_everything: 0
 trainer:
@@ -16,8 +16,9 @@ model:
           - sos_lightning.tasks.text.calculator.multiply
           - sos_lightning.tasks.text.calculator.divide
         limits: {turns: 5}
+        plain: 0.8  # with fewer, its guesses drown out what it knows
     optimizer:
       init_args: {lr: 3.0e-4}
 data:
   class_path: sos_lightning.training.DemonstrationDataModule
-  init_args: {batch_size: 8, round_steps: 40, evaluation_size: 8}
+  init_args: {batch_size: 8, round_steps: 60, evaluation_size: 8}

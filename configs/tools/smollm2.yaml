@@ -1,10 +1,10 @@
 # SmolLM2-135M-Instruct, whose own chat template has no tools, with one that has. Its calls are short:
-#   <call>add {"a": 2, "b": 3}
+#   <call> add {"a": 2, "b": 3}
 model:
   init_args:
     policy:
       path: HuggingFaceTB/SmolLM2-135M-Instruct
-      top_blocks: 12
+      top_blocks: 18
       freeze_embeddings: true
       execution: float32  # these updates are far smaller than a bfloat16 weight's rounding
       chat_template: |-
@@ -22,7 +22,7 @@ model:
         {%- for message in messages if not (message.role == "system" and message is sameas messages[0]) %}
           {{- "<|im_start|>" + message.role + "\n" + message.content }}
           {%- for call in message.tool_calls or [] %}
-            {{- "<call>" + call.function.name + " " + call.function.arguments | tojson }}
+            {{- "<call> " + call.function.name + " " + call.function.arguments | tojson }}
           {%- endfor %}
           {{- "<|im_end|>\n" }}
         {%- endfor %}
@@ -32,7 +32,7 @@ model:
         start_anchor: "<|im_start|>assistant\n"
         fields:
           tool_calls:
-            open_pattern: '<call>(?P<name>\w+) '
+            open_pattern: '<call> (?P<name>\w+) '
             close_pattern: '(?<=\})(?=<call>|<\|im_end\|>)'
             content: json
             repeats: true

@@ -13,7 +13,7 @@ from sos_lightning.errors import UserError
 from sos_lightning.tasks.task import Split
 
 MIN_NUMBERS = 2
-MAX_NUMBERS = 6
+MAX_NUMBERS = 7
 MAX_VALUE = 1_000_000
 
 TARGETS = range(10, 101)

@@ -7,7 +7,7 @@ group leaves only a few that the larger group could need, and each of those is a
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import combinations
 
 from sos_lightning.tasks.countdown.problem import Problem
@@ -23,17 +23,15 @@ def solve(problem: Problem) -> Chain | None:
 
 def _reach(nums: Numbers, target: int) -> Chain | None:
     if len(nums) == 2:
-        for step in steps_between(*nums):
-            if step.result == target:
-                return (step,)
-        return None
+        return next(((step,) for step in steps_between(*nums) if step.result == target), None)
     for small, large in _divisions(nums):
+        within = _value_set(large) if len(large) <= 3 else None
         for value, chain in _values(small):
             if value == target == 0:  # Zero times anything will do.
                 other, rest = next(_values(large))
                 return (*chain, *rest, Step(0, "*", other, 0))
             for other in _partners(value, target):
-                if found := _reach(large, other):
+                if (within is None or other in within) and (found := _reach(large, other)):
                     last = next(s for s in steps_between(value, other) if s.result == target)
                     return (*chain, *found, last)
     return None
@@ -63,10 +61,27 @@ def _values(nums: Numbers) -> Iterator[tuple[int, Chain]]:
                     yield step.result, (*first, *second, step)
 
 
-def _divisions(nums: Numbers) -> Iterator[tuple[Numbers, Numbers]]:
+@lru_cache(maxsize=1 << 8)  # One problem asks for the same few groups again and again.
+def _value_set(nums: Numbers) -> set[int]:
+    """As `_values`, without the steps, for up to three numbers."""
+    if len(nums) == 1:
+        return {*nums}
+    found: set[int] = set()
+    for (a,), others in _divisions(nums):
+        for b in _value_set(others):
+            found.update((a + b, a * b, abs(a - b)))
+            if a and b and (a % b == 0 or b % a == 0):
+                found.add(max(a // b, b // a))
+    return found
+
+
+@lru_cache(maxsize=1 << 8)
+def _divisions(nums: Numbers) -> list[tuple[Numbers, Numbers]]:
     pick = nums.__getitem__
-    for small, large in _position_divisions(len(nums)):
-        yield tuple(map(pick, small)), tuple(map(pick, large))
+    return [
+        (tuple(map(pick, small)), tuple(map(pick, large)))
+        for small, large in _position_divisions(len(nums))
+    ]
 
 
 @cache

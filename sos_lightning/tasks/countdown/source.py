@@ -20,7 +20,7 @@ from sos_lightning.tasks.countdown.problem import (
 from sos_lightning.tasks.search import Puzzle
 from sos_lightning.tasks.search.source import SHARES, SPLITS, Source
 
-_CHUNK_ROWS = {2: 4000, 3: 4000, 4: 1000, 5: 200, 6: 20}  # by numbers a problem
+_CHUNK_ROWS = {2: 4000, 3: 4000, 4: 1000, 5: 200, 6: 20, 7: 20}  # by numbers a problem
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class CountdownSource(Source):
     splits: ClassVar[tuple[str, ...]] = SPLITS
 
     numbers: int | Sequence[int] = field(
-        metadata={"help": "numbers a problem, from 2 to 6; several give a mix"}
+        metadata={"help": "numbers a problem, from 2 to 7; several give a mix"}
     )
     largest: int | Sequence[int] = field(
         default=NUMBERS[-1],

@@ -18,6 +18,7 @@ from sos_lightning.tasks.countdown.ordered_teacher import ordered
 from sos_lightning.tasks.countdown.problem import Problem
 from sos_lightning.tasks.countdown.solver import solve
 from sos_lightning.tasks.countdown.steps import Numbers, Step, steps_between
+from sos_lightning.tasks.countdown.systematic_teacher import systematic
 from sos_lightning.tasks.search.events import (
     ROOT,
     Event,
@@ -175,6 +176,7 @@ STRATEGIES: dict[str, Teacher] = {
     "optimal": optimal,
     "ordered": ordered,
     "blind-pruned": blind_pruned,
+    "systematic": systematic,
     "planned": partial(ordered, wide=True, near=3),
 }
 

@@ -16,8 +16,8 @@ class CountdownTask(SearchTask):
     """Search for a way to combine the numbers into the target, writing down every step.
 
     Args:
-        dialect: How traces are spelled: `stack`, `compact` or `paper`. By default as the starting
-            model spells them, and for a new model `stack`.
+        dialect: How traces are spelled: `stack`, `pairs`, `compact` or `paper`. By default as the
+            starting model spells them, and for a new model `stack`.
         budget: A solution found after more explored steps than this does not count.
         step_cost: A solved trace scores `max(0, 1 - step_cost * (explored + 1))`. Without it,
             the paper's score is used.

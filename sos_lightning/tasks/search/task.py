@@ -15,6 +15,7 @@ from sos_lightning.tasks.episode import Episode, Example, Sequel
 from sos_lightning.tasks.puzzles import DEFAULT
 from sos_lightning.tasks.search import windows
 from sos_lightning.tasks.search.coverage import widened
+from sos_lightning.tasks.search.events import GiveUp, is_goal
 from sos_lightning.tasks.search.loading import load_puzzle
 from sos_lightning.tasks.search.problem_files import read_problems
 from sos_lightning.tasks.search.repair import guide
@@ -151,6 +152,20 @@ class SearchTask(Task):
         if max(episode.state, len(episode.segments)) > (self.budget or 0):  # it may write no step
             return Sequel(cut_off=True)
         return Sequel(windows.next_context(self.text, tokenizer, prompt, window))
+
+    def examples(self, rows: Sequence[Row], tokenizer: PreTrainedTokenizerBase) -> list[Example]:
+        if self.window is None:
+            return super().examples(rows, tokenizer)
+        examples = []
+        for row in rows:
+            problem, response = self.puzzle.problem(row), self.demonstration(row)
+            tokens = tokenizer.encode(response, add_special_tokens=False, verbose=False)
+            # A trace that only breaks off must not teach a model to end there.
+            events = self.text.read(problem, self.trace(problem, response))
+            if any(isinstance(event, GiveUp) or is_goal(event) for event in events):
+                tokens.append(tokenizer.eos_token_id)
+            examples += self.in_windows(Example(self.prompt(row, tokenizer), tokens), tokenizer)
+        return examples
 
     def in_windows(self, whole: Example, tokenizer: PreTrainedTokenizerBase) -> list[Example]:
         if self.window is None:

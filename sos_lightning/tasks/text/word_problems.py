@@ -8,7 +8,7 @@ from itertools import accumulate
 from random import Random
 from typing import Any
 
-from sos_lightning.errors import require
+from sos_lightning.errors import require, require_chance
 from sos_lightning.files.records import Record
 from sos_lightning.tasks.task import Row, Scores, Split
 from sos_lightning.tasks.text import calculator
@@ -22,8 +22,7 @@ Step = tuple[str, int]  # an operation, and its second number
 
 NAMES = ("Ada", "Bea", "Cleo", "Dina", "Eva", "Fay", "Gia", "Hana", "Ida", "June")
 THINGS = ("shells", "stamps", "coins", "beads", "cards", "marbles", "seeds", "buttons")
-# Places among each operation's sentences. The teacher understands the first, and no other.
-FAMILIAR, NEW_WORDS = (0, 0, 1, 2, 3), (4, 5, 6, 7)
+PLAIN, VARIED, NEW_WORDS = 0, (1, 2, 3), (4, 5, 6, 7)  # places among an operation's sentences
 SENTENCES = {
     "add": (
         *("She gets {} more.", "She collects {}.", "She buys {}.", "She finds {}."),
@@ -69,20 +68,24 @@ class LastNumber(Reward):
 class WordProblemTask(TextTask):
     """A number, and one or two things that happen to it. It needs no `data.source`.
 
-    A row's demonstration is a weak teacher's. It passes the right numbers, but knows one sentence
-    for each operation, and guesses at the others. It calls the task's tools, or writes sums out.
+    A row's demonstration is a weak teacher's. It passes the right numbers, but knows only one plain
+    sentence an operation, and guesses at the others. It calls the task's tools, or writes sums out.
 
     Args:
+        plain: The share of sentences that the teacher knows.
         new_words: Tell the stories in other sentences, to test on.
         size: Problems to generate, for all splits together.
     """
 
     needs_source = False
 
-    def __init__(self, new_words: bool = False, size: int = 4000, **kwargs: Any) -> None:
+    def __init__(
+        self, new_words: bool = False, size: int = 4000, plain: float = 0.25, **kwargs: Any
+    ) -> None:
+        require_chance("plain", plain)
         require(size > 0, "size must be at least 1")
         super().__init__(reward=LastNumber(), answer_pattern=_NUMBER, chat_template=True, **kwargs)
-        self.new_words, self.size = new_words, size
+        self.new_words, self.size, self.plain = new_words, size, plain
 
     def _open(self, source: str) -> Mapping[Split, Any]:
         return super()._open(source) if source else {"train": self._generated}
@@ -92,9 +95,9 @@ class WordProblemTask(TextTask):
         rng, records = Random(self.new_words), []
         for index in range(self.size):
             start, steps = _draw(rng)
-            wordings = rng.choices(NEW_WORDS if self.new_words else FAMILIAR, k=len(steps))
+            wordings = [self._wording(rng) for _ in steps]
             guesses = [
-                (name if wording == 0 else rng.choice([*SIGNS]), number)
+                (name if wording == PLAIN else rng.choice([*SIGNS]), number)
                 for (name, number), wording in zip(steps, wordings, strict=True)
             ]
             demonstrate = _calls if self.world else _written_out
@@ -106,9 +109,15 @@ class WordProblemTask(TextTask):
             records.append(Record(f"word problem {index}", row))
         return records
 
+    def _wording(self, rng: Random) -> int:
+        if self.new_words:
+            return rng.choice(NEW_WORDS)
+        return PLAIN if rng.random() < self.plain else rng.choice(VARIED)
+
     def _config(self, settings: dict[str, Any]) -> dict[str, Any] | None:
         own = {name: value for name, value in settings.items() if name not in _FIXED}
-        return config_of(self, WordProblemTask, new_words=self.new_words, size=self.size, **own)
+        own |= {"new_words": self.new_words, "size": self.size, "plain": self.plain}
+        return config_of(self, WordProblemTask, **own)
 
 
 def _draw(rng: Random) -> tuple[int, list[Step]]:

@@ -28,6 +28,7 @@ from sos_lightning.tasks.countdown.dialects.numbers import (
     spell,
     spell_one,
 )
+from sos_lightning.tasks.countdown.dialects.pairs import Pairs
 from sos_lightning.tasks.countdown.dialects.stack import Stack
 from sos_lightning.tasks.countdown.problem import MAX_NUMBERS, Problem
 from sos_lightning.tasks.countdown.steps import OPERATORS, Numbers, Step
@@ -71,13 +72,13 @@ class Compact(CountdownDialect):
 
     def recognizes(self, text: str) -> bool:
         """It has no words of its own, and a response may come without its prompt."""
-        return not Stack().recognizes(text)
+        return not (Stack().recognizes(text) or Pairs().recognizes(text))
 
 
 def write(problem: Problem, events: Iterable[Event]) -> str:
     words: list[str] = []
     for event in events:
-        if type(event) is Visit:
+        if isinstance(event, Visit):
             nums = spell(tuple(event.state))
             if words:
                 words.append(f"@ {nums}")

@@ -78,7 +78,7 @@ class Paper(CountdownDialect):
     def write(self, problem: Problem, events: Iterable[Event]) -> str:
         lines, depth = [], 0
         for event in events:
-            if type(event) is Visit:
+            if isinstance(event, Visit):
                 depth, target = len(event.path or ()), stated_target(event, problem)
                 path = "'" + "', '".join(map(_spell, event.path)) + "'" if event.path else ""
                 line = f"Current State: {target}:{list(event.state)}, Operations: [{path}]"

@@ -13,6 +13,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
+from sos_lightning.errors import require
 from sos_lightning.tasks.countdown.dialects.base import (
     CountdownDialect,
     misstated,
@@ -26,7 +27,7 @@ from sos_lightning.tasks.countdown.dialects.numbers import (
     spell,
     spell_one,
 )
-from sos_lightning.tasks.countdown.problem import MAX_NUMBERS, Problem
+from sos_lightning.tasks.countdown.problem import Problem
 from sos_lightning.tasks.countdown.steps import OPERATORS, Numbers, Step
 from sos_lightning.tasks.search.events import (
     Event,
@@ -41,9 +42,10 @@ from sos_lightning.tasks.search.events import (
 )
 from sos_lightning.tasks.search.tokenizer import UNKNOWN
 
-LEVELS = tuple(f"@{count}" for count in range(2, MAX_NUMBERS + 1))
+TOP = 6
+LEVELS = tuple(f"@{count}" for count in range(2, TOP + 1))
 
-_LEAD = rf"(?:@[2-{MAX_NUMBERS}]?|goal|fail)"  # A phrase starts with one of these words.
+_LEAD = rf"(?:@[2-{TOP}]?|goal|fail)"  # A phrase starts with one of these words.
 _PHRASES = re.compile(rf"(?<![^ ])({_LEAD}) ")
 _PROMPT = re.compile(rf"({NUMBER})from ({NUMBER}{{1,12}}); ")
 _STEP = re.compile(rf"({NUMBER}{{2}})([-+*/]) ({NUMBER}{{2,12}})")
@@ -52,15 +54,19 @@ _STATE = re.compile(rf"{NUMBER}{{1,12}}")
 
 class Stack(CountdownDialect):
     words = (*NUMBER_WORDS, *OPERATORS, *LEVELS, "from", ";", "@", "goal", "fail", UNKNOWN)
-    steps = re.compile(rf"(?<!\S)@[2-{MAX_NUMBERS}](?!\S)(?:\s+(?!{_LEAD}(?!\S))\S+)*")
-    choices = re.compile(rf"(?<!\S)@[2-{MAX_NUMBERS}] {NUMBER}{{2}}[-+*/]")
+    steps = re.compile(rf"(?<!\S)@[2-{TOP}](?!\S)(?:\s+(?!{_LEAD}(?!\S))\S+)*")
+    choices = re.compile(rf"(?<!\S)@[2-{TOP}] {NUMBER}{{2}}[-+*/]")
 
     def write(self, problem: Problem, events: Iterable[Event]) -> str:
+        require(
+            len(problem.nums) <= TOP,
+            f"the stack dialect has marks for at most {TOP} numbers: the pairs dialect takes more",
+        )
         phrases: list[str] = []
         here, latest = problem.nums, dict[int, Numbers]()
         ending = spell_one(problem.target)
         for event in events:
-            if type(event) is Visit:
+            if isinstance(event, Visit):
                 here = tuple(event.state)
                 if not phrases:
                     phrases.append(
@@ -137,7 +143,7 @@ class Stack(CountdownDialect):
         return within_limits(_stated(found)) if found else None
 
     def recognizes(self, text: str) -> bool:
-        return text.startswith(LEVELS) or super().recognizes(text)
+        return (text.startswith(LEVELS) and text[2:4] != " #") or super().recognizes(text)
 
 
 def _stated(prompt: re.Match[str]) -> Problem:

@@ -1,0 +1,197 @@
+"""The text of a search that may outlast its window. Each line says where in the order it stands.
+
+    47 of 42 61 66 ; @3 #0 47 42 61 66 - 5 @2 #0 47 42 5 + 47 goal
+
+A line has its level, which is the count of its numbers up to five, and the place of its pair. The
+target and the numbers follow, with the pair last. Then come the operator and the result, or `no`,
+which is no step. A difference or a ratio takes the larger number first. A model that goes back by
+its path alone would repeat one slip in the order for ever, and a place that only rises stops that.
+
+A step that leaves a small number and a large one ends in a `check`: the target times the small one.
+Without it, a model claims divisions that only look right. The verifier does not read it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from math import comb
+
+from sos_lightning.tasks.countdown.dialects.base import (
+    CountdownDialect,
+    misstated,
+    stated_target,
+    within_limits,
+)
+from sos_lightning.tasks.countdown.dialects.numbers import (
+    NUMBER,
+    NUMBER_WORDS,
+    WHOLE_BELOW,
+    read_numbers,
+    spell,
+    spell_one,
+)
+from sos_lightning.tasks.countdown.problem import MAX_NUMBERS, Problem
+from sos_lightning.tasks.countdown.steps import OPERATORS, Numbers, Step
+from sos_lightning.tasks.search.events import (
+    Event,
+    Explore,
+    Garbled,
+    GiveUp,
+    Outcome,
+    Unreadable,
+    Visit,
+)
+from sos_lightning.tasks.search.tokenizer import UNKNOWN
+
+TOP = 5  # More numbers have its mark too, so that a larger problem needs no new word.
+
+_LEVEL = rf"@[2-{TOP}]"
+_LEAD = rf"(?:{_LEVEL}|no|check|goal|fail)"  # A phrase starts with one of these words.
+_PHRASES = re.compile(rf"(?<![^ ])({_LEAD}) ")
+_PROMPT = re.compile(rf"({NUMBER})of ({NUMBER}{{1,12}}); ")
+_STEP = re.compile(rf"#\d\d? ({NUMBER}{{3,13}})([-+*/]) ({NUMBER})")
+_LINES = re.compile(rf"(?<!\S)(?={_LEVEL}(?!\S))")
+_LISTED = re.compile(r"\S+ (?:#\d+ )?((?:\d+_? )*)")
+
+
+@dataclass(slots=True)
+class Look(Visit):
+    """A visit that turns to one pair. A step on it may follow."""
+
+    place: int = 0
+
+
+def places_in(count: int) -> range:
+    return range(comb(count, 2))
+
+
+@cache
+def pair_at(place: int) -> tuple[int, int]:
+    """How far from a state's end its two numbers are: (1, 0), (2, 0), (2, 1), (3, 0) and so on."""
+    far = next(far for far in range(1, place + 2) if comb(far + 1, 2) > place)
+    return far, place - comb(far, 2)
+
+
+class Pairs(CountdownDialect):
+    words = (
+        *NUMBER_WORDS,
+        *OPERATORS,
+        *(f"@{count}" for count in range(2, TOP + 1)),
+        *(f"#{place}" for place in places_in(MAX_NUMBERS)),
+        *("of", ";", "no", "check", "goal", "fail", UNKNOWN),
+    )
+    steps = re.compile(rf"(?<!\S){_LEVEL}(?!\S)(?:\s+(?!{_LEAD}(?!\S))\S+)*+(?!\s+no(?!\S))")
+    choices = re.compile(r"(?<!\S)(?:#\d+|[-+*/]|no)(?!\S)")
+
+    def write(self, problem: Problem, events: Iterable[Event]) -> str:
+        phrases: list[str] = []
+        target, look = problem.target, None
+        for event in events:
+            if look and isinstance(event, Look | GiveUp):
+                phrases.append(f"{_head(look.place, target, _pair_last(look))} no")
+                look = None
+            if isinstance(event, Look):
+                look = event
+            elif isinstance(event, Visit) and not phrases:
+                stated = spell_one(stated_target(event, problem))
+                phrases.append(f"{stated} of {spell(tuple(event.state))} ;")
+            elif isinstance(event, Explore):
+                phrases.append(_line(event, look, target))
+                look = None
+            elif isinstance(event, Outcome) and event.goal:
+                phrases.append("goal")
+            elif isinstance(event, Garbled):
+                phrases.append(f"no {UNKNOWN} goal" if event.claims_goal else f"no {UNKNOWN}")
+            elif isinstance(event, GiveUp):
+                phrases.append("fail")
+        return " ".join(phrases)
+
+    def read(self, problem: Problem, text: str) -> Iterator[Event]:
+        text, here = " ".join(text.split()) + " ", problem.nums
+        if prompt := _PROMPT.match(text):
+            stated, text = _stated(prompt), text[prompt.end() :]
+            # No visit has a path, so the verifier works out the paths of this trace.
+            yield Visit(here := stated.nums, None, misstated(stated.target, problem))
+        landed, wrong = here, None
+        head, *parts = _PHRASES.split(text)
+        if head:
+            yield Garbled(head.strip())
+        leads = parts[::2]
+        for lead, rest, following in zip(leads, parts[1::2], [*leads[1:], None], strict=False):
+            if lead[0] == "@" and following != "no":
+                target, before, move, landed = _step(rest)
+                wrong = misstated(target, problem) if before else None
+                if before and (sorted(before) != sorted(here) or wrong is not None):
+                    yield Visit(here := before, None, wrong)
+                yield Explore(move, landed)
+                if len(landed) == 1 and following != "goal":
+                    yield Outcome(landed, False)
+            elif lead == "goal":
+                yield Outcome(landed, True) if len(landed) == 1 else Garbled(lead, claims_goal=True)
+            elif lead == "fail":
+                yield GiveUp()
+            if rest and lead in ("no", "goal", "fail"):
+                yield Garbled(rest.strip())
+
+    def still_open(self, response: str) -> str:
+        *lines, last = _LINES.split(response)
+        path: list[str] = []
+        for line in lines[1:]:  # each leaves those that list as few numbers as it does, or fewer
+            path = [*(text for text in path if _count(text) > _count(line)), line]
+        return "".join([*path, last])
+
+    def stated_problem(self, text: str) -> Problem | None:
+        found = _PROMPT.match(" ".join(text[:1000].split()) + " ")
+        return within_limits(_stated(found)) if found else None
+
+    def recognizes(self, text: str) -> bool:
+        return bool(re.match(rf"{_LEVEL} #", text)) or super().recognizes(text)
+
+
+def _stated(prompt: re.Match[str]) -> Problem:
+    return Problem(read_numbers(prompt[2]), read_numbers(prompt[1])[0])
+
+
+def _pair_last(look: Look) -> Numbers:
+    nums = list(look.state)
+    far, close = (len(nums) - 1 - distance for distance in pair_at(look.place))
+    b, a = nums.pop(close), nums.pop(far)
+    return (*nums, a, b)
+
+
+def _head(place: int, target: int, nums: Numbers) -> str:
+    return f"@{min(len(nums), TOP)} #{place} {spell_one(target)} {spell(nums)}"
+
+
+def _line(event: Explore, look: Look | None, target: int) -> str:
+    """Another teacher's step has no place, and gets the first."""
+    step = event.move
+    if isinstance(step, str):
+        return f"@2 {UNKNOWN}"
+    rest = list(event.state)
+    if step.result in rest:  # the last copy of it
+        del rest[-1 - rest[::-1].index(step.result)]
+    nums = _pair_last(look) if look else (*rest, step.left, step.right)
+    line = f"{_head(look.place if look else 0, target, nums)} {step.operator} "
+    line += spell_one(step.result)
+    if len(event.state) == 2 and (small := min(event.state)) < WHOLE_BELOW <= max(event.state):
+        line += f" check {spell((target, small))} * {spell_one(target * small)}"
+    return line
+
+
+@lru_cache(maxsize=1 << 12)
+def _count(line: str) -> int:
+    listed = _LISTED.match(line)
+    return len(read_numbers(listed[1])) if listed else 0
+
+
+def _step(words: str) -> tuple[int, Numbers, Step | str, Numbers]:
+    """The target and the state that a line lists, its step, and the state that this leaves."""
+    if not (found := _STEP.fullmatch(words)):
+        return 0, (), Unreadable(words.strip()), ()
+    (target, *rest, a, b), (result,) = read_numbers(found[1]), read_numbers(found[3])
+    left, right = (a, b) if found[2] in "+*" else (max(a, b), min(a, b))
+    return target, (*rest, a, b), Step(left, found[2], right, result), (*rest, result)
