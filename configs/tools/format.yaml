@@ -3,6 +3,7 @@ base: tools/smollm2
 seed_everything: 0
 trainer:
   max_epochs: 1  # rounds
+  num_sanity_val_steps: 0
 checkpoint: {monitor: val/loss}
 model:
   class_path: sos_lightning.training.SupervisedModule

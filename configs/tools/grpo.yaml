@@ -2,8 +2,8 @@
 base: tools/smollm2
 seed_everything: 0
 trainer:
-  max_epochs: 60  # rounds
-  check_val_every_n_epoch: 30
+  max_epochs: 40  # rounds
+  check_val_every_n_epoch: 10
 model:
   class_path: sos_lightning.training.RLModule
   init_args:
@@ -23,9 +23,11 @@ model:
     critic: null
     whiten: false
     sampling: {max_new_tokens: 48}
-    # With no KL term it settles on one operation before it has learned to read, and all groups tie.
-    kl: {coefficient: 0.5}
-    schedule: {decay: 0.15}
+    # At a higher rate it settles on a guess for each sentence, and then all groups tie.
+    optimizer:
+      init_args: {lr: 3.0e-5}
+    kl: {coefficient: 0.15}
+    schedule: {decay: 0.25}
 data:
   class_path: sos_lightning.training.RolloutDataModule
   init_args: {rollouts: 64, batch_size: 64, group_size: 4, evaluation_size: 48}

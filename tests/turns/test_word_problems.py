@@ -35,8 +35,8 @@ def test_a_storys_answer_follows_from_its_words(new_words, forms):
     assert seen == forms
 
 
-def test_a_demonstration_is_what_the_tools_give_and_is_right_by_chance_alone():
-    task = WordProblemTask(size=400, tools=TOOLS)
+def test_a_demonstration_is_what_the_tools_give_and_guesses_at_all_but_plain_words():
+    task = WordProblemTask(size=400, plain=0.5, tools=TOOLS)
     rows, scripts = task.rows("", "train"), []
     for row in rows:
         calls = [turn["tool_calls"][0] for turn in row["completion"][:-1:2]]
@@ -46,7 +46,10 @@ def test_a_demonstration_is_what_the_tools_give_and_is_right_by_chance_alone():
     for row, episode in zip(rows, episodes.each, strict=False):
         assert results(episode) == [turn["content"] for turn in row["completion"][1::2]]
     right = [script[-1] == str(row["answer"]) for script, row in zip(scripts, rows, strict=True)]
-    assert sum(right) / len(right) == pytest.approx((1 / 4 + 1 / 16) / 2, abs=0.05)
+    guessed = [sum(form > 0 for _, form, _ in told(row["prompt"])) for row in rows]
+    for guesses in range(3):
+        among = [one for one, count in zip(right, guessed, strict=True) if count == guesses]
+        assert sum(among) / len(among) == pytest.approx(4**-guesses, abs=0.07 * bool(guesses))
 
 
 def test_only_the_last_reply_is_scored():

@@ -20,7 +20,7 @@ from sos_lightning.tasks.countdown.problem import (
 from sos_lightning.tasks.search import Puzzle
 from sos_lightning.tasks.search.source import SHARES, SPLITS, Source
 
-_CHUNK_ROWS = {2: 4000, 3: 4000, 4: 1000, 5: 200, 6: 20, 7: 20}  # by numbers a problem
+_CHUNK_ROWS = {2: 4000, 3: 4000, 4: 1000, 5: 200, 6: 200, 7: 200}  # by numbers a problem
 
 
 @dataclass(frozen=True)
