@@ -72,6 +72,7 @@ class WriteA(Task):
     """The score is the share of a response's words that are `a`."""
 
     metrics = ("any_a",)
+    needs_end = False
 
     def __init__(self, count: int = 40):
         self.count = count

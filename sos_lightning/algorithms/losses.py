@@ -46,6 +46,9 @@ class PolicyLoss(ABC):
     corrected: bool = False
     """True for a loss that clips about `old_logprobs`. Under a lag, `Correction` then weighs it."""
 
+    needs_float32: bool = False
+    """True makes `execution: auto` keep fp32 products on a CPU."""
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.uses_reference = vars(cls).get("uses_reference", True)
@@ -107,6 +110,7 @@ class GSPO(PPO):
     """
 
     uses_reference = False
+    needs_float32 = True  # After any update, bfloat16 products round anew, by more than its clip.
 
     def __init__(self, clip: float = 3e-4, clip_high: float | None = 4e-4) -> None:
         super().__init__(clip, clip_high)

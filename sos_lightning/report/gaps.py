@@ -1,4 +1,4 @@
-"""Say why a part of the page is missing."""
+"""Say why a part of the page is missing, and what the runs found wrong with themselves."""
 
 from collections.abc import Callable, Sequence
 
@@ -45,6 +45,17 @@ def missing(trials: Sequence[Trial]) -> list[str]:
         + (f"; and {len(names) - _NAMED} more)." if len(names) > _NAMED else ").")
         for reason, names in found.items()
         if names
+    ]
+
+
+def symptoms(trials: Sequence[Trial]) -> list[tuple[str, str]]:
+    """Each message, after the stage that gave it."""
+    return [
+        (trial.source + f", seed {seed}" * (len(trial.seeds) > 1), message)
+        for trial in trials
+        for seed, stage in trial.stages.items()
+        if stage in trial.seeds
+        for message in stage.summary.get("symptoms", ())
     ]
 
 

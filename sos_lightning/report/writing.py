@@ -49,6 +49,7 @@ def _page(groups: Sequence[Group], title: str) -> str:
         title=title,
         groups=groups,
         gaps=gaps.missing(rows),
+        symptoms=gaps.symptoms(rows),
         contests=contests(rows),
         results=[(*words, tables.results(own)) for words, own in by_problem_set(rows).items()],
         has_published=[4] in pick(summaries, "numbers"),

@@ -34,8 +34,9 @@ from sos_lightning.runs.plan import Plan
 from sos_lightning.runs.results import read_results, write_results
 from sos_lightning.runs.resuming import is_finished, is_trial, starting_point
 from sos_lightning.runs.samples import SampleWriter
-from sos_lightning.training import AtomicCheckpointIO, ShardedStrategy
+from sos_lightning.training import AtomicCheckpointIO, RLModule, ShardedStrategy
 from sos_lightning.training.progress import Progress
+from sos_lightning.training.symptoms import NO_GAIN
 from sos_lightning.training.timer import RoundTimer
 from sos_lightning.training.trainer_settings import check_trainer
 
@@ -177,7 +178,12 @@ def _fit(plan: Plan, trainer: Trainer) -> dict[str, Any]:
         results["paused"] = True
     if checkpointer.best_step == min(by_step, default=0) < trainer.global_step:
         results["best_is_start"] = True
-    return results
+    module = trainer.lightning_module
+    found = [*module.diagnosis.found.values()] if isinstance(module, RLModule) else []
+    at_first = by_step.get(0, {}).get(checkpointer.monitor)
+    if trainer.global_step and at_first is not None and at_first == checkpointer.best:
+        found.append(NO_GAIN)
+    return results | ({"symptoms": found} if found else {})
 
 
 def _measure(plan: Plan, trainer: Trainer) -> dict[str, Any]:

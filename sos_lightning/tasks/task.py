@@ -75,6 +75,9 @@ class Task(ABC):
     window: int | None = None
     """The most tokens in a segment's context and response, if that is less than the model takes."""
 
+    needs_end: bool = True
+    """False if a response that a limit cuts off is as good as any, so that no run warns of it."""
+
     estimates_cut_off: bool = False
     """True if RL should not take a cut-off episode's score for its outcome, but estimate one."""
 

@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 import torch
 from lightning import Callback
+from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
 from sos_lightning.algorithms import (
     APA,
     GAE,
-    GSPO,
     AdvantageEstimator,
     AdvantageInputs,
     Aggregation,
@@ -28,7 +28,7 @@ from sos_lightning.algorithms import (
 from sos_lightning.algorithms.actions import Actions
 from sos_lightning.algorithms.losses import k3
 from sos_lightning.algorithms.rewards import token_rewards
-from sos_lightning.algorithms.statistics import explained_variance, moments, standardize
+from sos_lightning.algorithms.statistics import explained_variance, moments, standardize, variance
 from sos_lightning.errors import require
 from sos_lightning.models.critic import CriticKind
 from sos_lightning.rollout import Episodes, Experience, Sampling
@@ -40,6 +40,7 @@ from sos_lightning.training.backlog import Backlog, Stale
 from sos_lightning.training.health import entropies
 from sos_lightning.training.module import PolicyModule
 from sos_lightning.training.references import KL_METRICS
+from sos_lightning.training.symptoms import Diagnosis
 
 
 @dataclass
@@ -105,8 +106,7 @@ class RLModule(PolicyModule):
         )
         self.rates.factors = {"value_head": value_head_lr_factor}
         self.loss = loss or APA()
-        if isinstance(loss, GSPO) and self.spec.execution == "auto":
-            # After any update, bfloat16 products round anew, by more than its clip.
+        if self.loss.needs_float32 and self.spec.execution == "auto":
             self.spec = replace(self.spec, execution="float32")
         self.advantage = advantage or GAE()
         require(
@@ -128,6 +128,7 @@ class RLModule(PolicyModule):
         self.needs_reference = keep_reference or self.loss.uses_reference or kl.coefficient > 0
         self.carried = Carried(kl.coefficient)
         self.backlog = Backlog(self)
+        self.diagnosis = Diagnosis()
 
     def training_step(self, batch: Experience) -> None:
         kl_in_reward = self.kl_coef if self.kl.placement == "reward" else 0.0
@@ -223,6 +224,7 @@ class RLModule(PolicyModule):
 
     def _settle_rewards(self, experience: Experience, episodes: Episodes, group_size: int) -> None:
         new = self.total(moments(experience.scores[experience.scores.isfinite()]))
+        self.train_means.add({"rollout/reward_deviation": variance(new).sqrt()})
         seen = new + new.new_tensor(self.carried.score_moments)
         self.carried.score_moments = seen.tolist()
         scores, unit = self.scaling.standardized(experience.scores, seen), self.scaling.unit(seen)
@@ -270,15 +272,20 @@ class RLModule(PolicyModule):
         self.backlog.wait()
 
     def finish_round(self, means: dict[str, float]) -> dict[str, float]:
+        if "rollout/length" in means:
+            for message in self.diagnosis.news(self.current_epoch + 1, means, self.task.needs_end):
+                rank_zero_warn(message)
         return means | {"train/kl_coef": self.kl_coef, "reference/swaps": self.carried.swaps}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         checkpoint["carried"] = asdict(self.carried)
+        checkpoint["diagnosis"] = asdict(self.diagnosis)
         if "optimizer_states" in checkpoint and (backlog := self.backlog.state_dict()):
             checkpoint["backlog"] = backlog
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         self.carried = Carried(**checkpoint["carried"])
+        self.diagnosis = Diagnosis(**checkpoint.get("diagnosis", {}))
         self.backlog.load_state_dict(checkpoint.get("backlog", {}))

@@ -163,6 +163,7 @@ class TextTask(Task):
         self.splits = splits
         self.answer_pattern = checked_pattern(answer_pattern)
         self.metrics = reward.metrics if reward else ()
+        self.needs_end = bool(answer_pattern or missing_end_penalty)
         world = World(tools, environment, environment_args, limits)
         self.world, self.score_cut_off = world if world.code else None, score_cut_off
         if self.world:
@@ -173,7 +174,7 @@ class TextTask(Task):
                 limits.tokens,
                 limits.turns,
             )
-            self.estimates_cut_off = not score_cut_off
+            self.needs_end = self.estimates_cut_off = not score_cut_off
 
     # Rows
 
@@ -239,6 +240,7 @@ class TextTask(Task):
 
     def check_rows(self, rows: Rows, tokenizer: PreTrainedTokenizerBase, context: int) -> None:
         listed = [rows[index] for index in range(len(rows))]
+        self.needs_end |= self.world is None and any(map(self.is_in_turns, listed))
         if self.reward and listed:
             with blaming(listed[0]):
                 added = FROM_A_WORLD if self.world else ()
