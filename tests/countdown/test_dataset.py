@@ -259,7 +259,7 @@ def test_workers_end_with_their_parent_and_with_no_traceback(stop):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("--numbers 7 --count 5", "numbers must be from 2 to 6"),
+        ("--numbers 8 --count 5", "numbers must be from 2 to 7"),
         ("--numbers 3", "--count"),
         ("--numbers 3 --count 5 --seed -1", "seed"),
         ("--numbers 3 --count 5 --strategy dfs", "unknown strategy"),

@@ -87,7 +87,7 @@ def test_the_compact_dialect_averages_at_most_11_tokens_a_step(numbers):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "hello", "5 : 1 ;", "5 : 1 1 1 1 1 1 1 ;", "Current State: 5"]
+    "text", ["", "hello", "5 : 1 ;", "5 : 1 1 1 1 1 1 1 1 ;", "Current State: 5"]
 )
 def test_text_that_starts_with_no_problem_states_none(text):
     assert BY_NAME.stated_problem(text) is None

@@ -74,7 +74,7 @@ def test_the_solver_handles_five_and_six_numbers():
     ("nums", "target"),
     [
         ([1], 1),
-        ([1] * 7, 7),
+        ([1] * 8, 8),
         ([1, -1], 0),
         ([1, 2], 1_000_001),
         ([1, 10**5000], 3),

@@ -25,7 +25,7 @@ def test_prompt_and_demonstration_make_up_the_trace_in_the_tasks_dialect(dialect
     tokenizer = task.tokenizer()
     response = tokenizer.encode(task.demonstration(row))
     whole = tokenizer.encode(END_OF_TEXT + taught(dialect)["search_path"])
-    if stored != "stack" or dialect == "stack":  # which enters each state that it generates
+    if stored in ("paper", "compact", dialect):  # the others enter each state that they generate
         assert task.prompt(row, tokenizer) + response == whole
     for skip in (True, False):
         text = tokenizer.decode([*response, tokenizer.eos_token_id], skip_special_tokens=skip)

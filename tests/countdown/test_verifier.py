@@ -247,7 +247,7 @@ def test_long_and_degenerate_text_gets_a_verdict(case):
         assert not verify(PROBLEM, LONG[case], dialect).solved
 
 
-@pytest.mark.parametrize("dialect", BY_NAME)
+@pytest.mark.parametrize("dialect", ["stack", "paper", "compact"])  # pairs has no bare move
 def test_the_tree_shows_order_dead_ends_mistakes_and_the_winning_chain(dialect):
     trace = PROMPT + "3 + 4 8 3 * 4 12 @ 5 8 5 + 8 13 17 dead @ 9 9 @ 5 12 5 + 12 17 17 goal"
     assert shown(dialects.convert(trace, PROBLEM, dialect)).splitlines() == [

@@ -55,7 +55,8 @@ def _draw_numbers(
         # With few numbers most candidates fail, so they are screened together. With many, most
         # pass, and there are too many chains to try them all.
         if screened := numbers <= 4:
-            passed = reachable(list(nums), targets[rows].astype(np.int32))
+            wide = np.int32 if largest**numbers < 2**31 else np.int64
+            passed = reachable(list(nums.astype(wide)), targets[rows].astype(np.int32))
             rows, nums = rows[passed], nums[:, passed]
         for row, candidate in zip(rows.tolist(), nums.T.tolist(), strict=True):
             if row in found:

@@ -45,7 +45,7 @@ class CountdownSource(Source):
     )
 
     def __post_init__(self) -> None:
-        for name, least, most in (("numbers", MIN_NUMBERS, MAX_NUMBERS), ("largest", 9, 99)):
+        for name, least, most in (("numbers", MIN_NUMBERS, MAX_NUMBERS), ("largest", 9, 999)):
             given = getattr(self, name)
             require(
                 _listed(given)

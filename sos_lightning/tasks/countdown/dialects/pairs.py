@@ -4,8 +4,9 @@
 
 A line has its level, which is the count of its numbers up to five, and the place of its pair. The
 target and the numbers follow, with the pair last. Then come the operator and the result, or `no`,
-which is no step. A difference or a ratio takes the larger number first. A model that goes back by
-its path alone would repeat one slip in the order for ever, and a place that only rises stops that.
+which is no step. A difference or a ratio takes the larger number first, but a ratio with 0 is 0.
+A model that sees only its path would repeat one slip in the order for ever. A place that only rises
+stops that.
 
 A step that leaves a small number and a large one ends in a `check`: the target times the small one.
 Without it, a model claims divisions that only look right. The verifier does not read it.
@@ -127,7 +128,9 @@ class Pairs(CountdownDialect):
                 if before and (sorted(before) != sorted(here) or wrong is not None):
                     yield Visit(here := before, None, wrong)
                 yield Explore(move, landed)
-                if len(landed) == 1 and following != "goal":
+                if len(landed) > 1:
+                    yield Visit(here := landed)
+                elif landed and following != "goal":
                     yield Outcome(landed, False)
             elif lead == "goal":
                 yield Outcome(landed, True) if len(landed) == 1 else Garbled(lead, claims_goal=True)
@@ -167,9 +170,9 @@ def _head(place: int, target: int, nums: Numbers) -> str:
 
 
 def _line(event: Explore, look: Look | None, target: int) -> str:
-    """Another teacher's step has no place, and gets the first."""
+    """Another teacher's step gets the first place. One that this dialect would mend is lost."""
     step = event.move
-    if isinstance(step, str):
+    if isinstance(step, str) or step != _read_as(*step):
         return f"@2 {UNKNOWN}"
     rest = list(event.state)
     if step.result in rest:  # the last copy of it
@@ -193,5 +196,10 @@ def _step(words: str) -> tuple[int, Numbers, Step | str, Numbers]:
     if not (found := _STEP.fullmatch(words)):
         return 0, (), Unreadable(words.strip()), ()
     (target, *rest, a, b), (result,) = read_numbers(found[1]), read_numbers(found[3])
-    left, right = (a, b) if found[2] in "+*" else (max(a, b), min(a, b))
-    return target, (*rest, a, b), Step(left, found[2], right, result), (*rest, result)
+    return target, (*rest, a, b), _read_as(a, found[2], b, result), (*rest, result)
+
+
+def _read_as(a: int, operator: str, b: int, result: int) -> Step:
+    if operator in "-/":
+        a, b = sorted((a, b), reverse=operator == "-" or bool(a and b))
+    return Step(a, operator, b, result)

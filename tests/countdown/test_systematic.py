@@ -1,0 +1,136 @@
+"""The systematic teacher, and the dialect that it is written in."""
+
+from itertools import combinations, pairwise
+from random import Random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sos_lightning.errors import UserError
+from sos_lightning.tasks.countdown import CountdownTask, Problem, verify
+from sos_lightning.tasks.countdown.dialects.pairs import Pairs, pair_at, places_in
+from sos_lightning.tasks.countdown.problem import TARGETS
+from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
+from sos_lightning.tasks.countdown.random_problems import draw_problems
+from sos_lightning.tasks.search.records import Recorder
+
+PAIRS, EASY = Pairs(), Problem((42, 61, 66), 47)
+HOPELESS = Problem((61, 37, 53, 71, 12), 9_999)
+
+
+def taught(problem, seed=0, **options):
+    return Recorder(COUNTDOWN, "systematic", "pairs", options)(problem, Random(seed))
+
+
+def lines(trace):
+    return ["@" + line for line in trace.split(" @")[1:]]
+
+
+def test_places_name_each_pair_once_and_mean_the_same_on_any_level():
+    pairs = [pair_at(place) for place in places_in(7)]
+    assert pairs[:4] == [(1, 0), (2, 0), (2, 1), (3, 0)]
+    assert sorted(pairs) == sorted(pair[::-1] for pair in combinations(range(7), 2))
+
+
+@pytest.mark.parametrize(
+    ("numbers", "count", "budget", "least"),
+    [(4, 300, 200, 300), (5, 30, 1000, 28), (7, 5, 3000, 3)],
+)
+def test_its_rules_lose_next_to_no_solution(numbers, count, budget, least):
+    problems = draw_problems(np.random.default_rng(0), numbers, count, TARGETS, None)
+    traces = [taught(problem, budget=budget)["search_path"] for problem in problems]
+    verdicts = list(map(verify, problems, traces))
+    assert sum(verdict.solved for verdict in verdicts) >= least
+    assert not any(any(verdict.errors.values()) for verdict in verdicts)
+
+
+def test_it_seldom_comes_to_a_state_twice():
+    verdict = verify(HOPELESS, taught(HOPELESS)["search_path"])
+    assert verdict.stopped == "gave up"
+    assert len(verdict.repeated) < 0.25 * verdict.explored
+
+
+def test_on_each_level_the_place_only_rises_and_a_pair_takes_each_operator_once():
+    latest = {}
+    for line in lines(taught(HOPELESS, skip=0.2, late=0.3)["search_path"]):
+        level, place = int(line[1]), int(line.split()[1][1:])
+        order = ("-", "+", "/", "*", "no")
+        key = place, order.index(next(word for word in line.split() if word in order))
+        assert key > latest.get(level, (-1, 0))
+        latest = {above: one for above, one in latest.items() if above > level} | {level: key}
+
+
+def test_the_documented_line():
+    assert taught(EASY)["search_path"] == (
+        "47 of 42 61 66 ; @3 #0 47 42 61 66 - 5 @2 #0 47 42 5 + 47 goal"
+    )
+
+
+def test_a_large_number_is_divided_only_after_its_check():
+    trace = taught(Problem((90, 80, 54), 48))["search_path"]
+    assert trace.endswith("* 43_ 20 check 48 90 * 43_ 20 @2 #0 48 90 43_ 20 / 48 goal")
+    assert verify(Problem((90, 80, 54), 48), trace).solution == ["80*54=4320", "4320/90=48"]
+
+
+@pytest.mark.parametrize(
+    ("response", "explored", "slips", "solved"),
+    [
+        ("@3 #0 47 42 61 66 no @3 #1 47 61 42 66 - 24", 1, {}, False),
+        ("@3 #0 47 42 61 66 - 5 check 1 1 * 9 @2 #0 47 42 5 + 47 goal", 2, {}, True),
+        ("@3 #0 47 42 61 66 + 5 @2 #0 47 42 5 + 47 goal", 2, {"arithmetic": 1}, False),
+        ("@2 #0 47 42 5 + 47 goal", 1, {"exploration": 1}, False),
+        ("@3 #0 47 42 61 66 - 5 goal", 1, {"formatting": 1}, False),
+        ("@3 #0 48 42 61 66 - 5", 1, {"other": 1}, False),
+        ("@3 #0 47 42 no @3 47 42 61 66 - 5", 1, {"formatting": 1}, False),
+    ],
+)
+def test_only_steps_count_and_each_is_checked(response, explored, slips, solved):
+    verdict = verify(EASY, f"{PAIRS.prompt(EASY)} {response}")
+    assert (verdict.explored, verdict.solved) == (explored, solved)
+    assert {kind: count for kind, count in verdict.errors.items() if count} == slips
+    assert len(PAIRS.steps.findall(response)) == explored
+
+
+@given(st.lists(st.sampled_from(["@2", "@3", "#0", "47", "5", "4_", "-", "no", "check", "fail"])))
+def test_any_words_have_as_many_step_ends_as_steps_and_a_cut_only_drops_lines(words):
+    response = " ".join(words)
+    assert len(PAIRS.steps.findall(response)) == verify(EASY, response, "pairs").explored
+    rest = iter(words)
+    assert all(word in rest for word in PAIRS.still_open(response).split())
+
+
+def test_the_cut_keeps_one_line_a_level_though_levels_share_a_mark():
+    problem = Problem((61, 37, 53, 71, 12, 98, 83), 9_999)
+    written = lines(taught(problem, leave=0.3, budget=900)["search_path"])
+    assert {"@5 #0", "@5 #1"} <= {line[:5] for line in written}
+
+    def count(line):
+        listed = line.split()[4:]
+        return sum(map(str.isdigit, listed[: [w[0].isdigit() for w in listed].index(False)]))
+
+    for end in range(8, len(written), 7):
+        *path, last = lines(" " + PAIRS.still_open(" ".join(written[:end])))
+        assert (path[-1], last) == (written[end - 2], written[end - 1])
+        assert count(path[0]) == 7
+        assert all(count(above) == count(below) + 1 for above, below in pairwise(path))
+
+
+@pytest.mark.parametrize(("budget", "ends"), [(40, False), (None, True)])
+def test_a_search_that_only_breaks_off_teaches_no_end(budget, ends):
+    task = CountdownTask("pairs", window=128)
+    row, tokenizer = taught(HOPELESS, budget=budget), task.tokenizer()
+    assert row["search_path"].endswith("fail") is ends
+    assert (task.examples([row], tokenizer)[-1].response[-1] == tokenizer.eos_token_id) is ends
+
+
+def test_the_stack_dialect_names_the_one_that_takes_seven_numbers():
+    with pytest.raises(UserError, match="at most 6 numbers: the pairs dialect takes more"):
+        CountdownTask("stack").text.prompt(Problem((1,) * 7, 7))
+
+
+def test_numbers_of_three_digits_can_be_drawn():
+    drawn = draw_problems(np.random.default_rng(0), 4, 20, TARGETS, None, largest=999)
+    assert max(max(problem.nums) for problem in drawn) > 900
+    assert all(map(COUNTDOWN.solve, drawn))
