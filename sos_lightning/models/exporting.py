@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from safetensors.torch import save_file
+from transformers import AutoModelForCausalLM
 
 from sos_lightning.errors import UserError, require
 from sos_lightning.files.atomic import atomic_folder, write_json
@@ -15,13 +16,20 @@ from sos_lightning.files.versions import FORMAT_VERSIONS
 from sos_lightning.models.bases import complete
 from sos_lightning.models.policy import Policy
 from sos_lightning.models.reward_model import SCORE_HEAD, as_classifier
-from sos_lightning.models.saving import probe, save_adapter, save_model, save_tokenizer
+from sos_lightning.models.saving import (
+    load_our_tokenizer,
+    probe,
+    save_adapter,
+    save_model,
+    save_tokenizer,
+)
 from sos_lightning.models.storage import (
     BASE,
     CARD,
     CRITIC,
     Stored,
     as_trained,
+    loading,
     merged,
     open_folder,
     read_checkpoint,
@@ -70,6 +78,7 @@ def export(
             raise UserError(f"{checkpoint} does not name its adapter's base model: give --base")
         stored, known = _unmerged(policy, card), card.get(BASE, {})
         revision = known["revision"] if place == known.get("path") else None
+        dtypes = {name: weight.dtype for name, weight in contents["state_dict"].items()}
     else:
         stored = merged(policy, contents)
     if score_head is not None:  # a reward model becomes a classifier, which proves its own scores
@@ -86,7 +95,9 @@ def export(
             save_file(stored.critic_weights, temporary / CRITIC)
         write_json(temporary / CARD, {"format_version": FORMAT_VERSIONS["model"], **stored.card})
         del contents, policy, stored  # a large model is held once
-        if score_head is None:
+        if adapter:
+            prove(_on_rounded_base(temporary, options, dtypes))
+        elif score_head is None:
             prove(open_folder(str(temporary), options))
 
 
@@ -96,6 +107,18 @@ def _unmerged(policy: Policy, card: dict[str, Any]) -> Stored:
     card = {key: value for key, value in card.items() if key != BASE}
     card["critic"] = head.kind if head else None
     return Stored(policy.model, policy.tokenizer, card, head.state_dict() if head else {})
+
+
+def _on_rounded_base(
+    folder: Path, options: dict[str, Any], dtypes: dict[str, torch.dtype]
+) -> Stored:
+    """Read an adapter back. Training may have held its base in fewer bits than the base's file."""
+    with loading(f"the model {folder}"):
+        model = AutoModelForCausalLM.from_pretrained(folder, **options)
+        tokenizer = load_our_tokenizer(folder, options["trust_remote_code"])
+    for name, weight in model.named_parameters("policy.model"):
+        weight.data = weight.data.to(dtypes.get(name, weight.dtype)).float()
+    return Stored(model, tokenizer, {}, {})
 
 
 def _proof(policy: Policy, context: int, checkpoint: str | Path) -> Callable[[Stored], None]:

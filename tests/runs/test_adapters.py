@@ -131,6 +131,14 @@ def test_plain_peft_loads_an_exported_adapter(targets):
     assert_close(ours.critic.state_dict(), module.policy.critic.state_dict())
 
 
+def test_an_adapter_is_exported_from_a_base_that_training_rounded_to_bfloat16(monkeypatch):
+    monkeypatch.setattr("sos_lightning.models.exporting.TOLERANCE", 1e-4)  # a toy rounds little
+    module = trained(rounds=1, dtype="bfloat16")
+    toys.command("export", LAST, "--out=adapter", "--adapter")
+    base = AutoModelForCausalLM.from_pretrained("all/base", dtype=torch.bfloat16).float()
+    assert_same(peft.PeftModel.from_pretrained(base, "adapter"), module.float())
+
+
 def test_an_export_does_not_replace_the_base_and_needs_adapters_to_write_them():
     toys.fit(toys.rl_module(toys.spec("llama")), rounds=1).save_checkpoint("full.ckpt")
     with pytest.raises(UserError, match="trained without LoRA"):
