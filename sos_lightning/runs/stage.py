@@ -1,5 +1,6 @@
 """Carry a plan out."""
 
+import atexit
 import os
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from typing import Any
 
 import torch
 from lightning import Trainer, seed_everything
+from lightning.fabric.utilities.distributed import _destroy_dist_connection
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.callbacks import ModelCheckpoint, ProgressBar
@@ -210,6 +212,10 @@ def _own_process_state(line: list[str]) -> Iterator[None]:
         # Not after an error: this can wait for the other ranks, and the error is yet to be printed.
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             torch.distributed.destroy_process_group()
+    except Exception:
+        # Under NCCL, Lightning would wait at exit too, and the others would not see this one end.
+        atexit.unregister(_destroy_dist_connection)
+        raise
     finally:
         sys.argv = argv
         os.environ.clear()

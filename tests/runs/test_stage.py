@@ -1,14 +1,17 @@
 """What a stage does with the Trainer's flags, changed data, damaged files and SLURM."""
 
+import atexit
 import json
 import os
 import signal
 from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import Mock, patch
 
 import pytest
 import torch
 from lightning import Callback
+from lightning.fabric.utilities.distributed import _init_dist_connection
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
@@ -210,6 +213,20 @@ def test_a_failing_rank_gives_its_error_without_waiting_for_the_others():
         fit(f"--trainer.callbacks+={__name__}.FailAlone")
     assert torch.distributed.is_initialized()
     torch.distributed.destroy_process_group()
+
+
+class FailUnderNCCL(Callback):
+    def on_train_start(self, *_):
+        with patch("torch.distributed.init_process_group"), patch("atexit.register") as register:
+            _init_dist_connection(Mock(main_address="localhost"), "nccl", 0, 2)
+        FailUnderNCCL.at_exit = register.call_args
+        raise UserError("this rank's own")
+
+
+def test_a_failing_rank_does_not_wait_for_the_others_at_exit_either():
+    with patch.object(atexit, "unregister") as unregister, pytest.raises(UserError, match="own"):
+        fit(f"--trainer.callbacks+={__name__}.FailUnderNCCL")
+    assert FailUnderNCCL.at_exit in unregister.call_args_list
 
 
 def test_a_run_on_the_cpu_leaves_the_machines_gpus_alone(monkeypatch):
