@@ -294,6 +294,14 @@ def test_the_model_still_pickles_generates_and_takes_hooks(architecture):
     assert_same_samples(*(sample(one, PROMPTS, Sampling(), SEEDS) for one in policies))
 
 
+def test_a_hook_on_the_embeddings_reaches_the_sampler():
+    policies, sampling = both("llama", gradient_checkpointing=True), Sampling(max_new_tokens=2)
+    for policy in policies:
+        sample(policy, PROMPTS, sampling, SEEDS)
+        policy.model.get_input_embeddings().register_forward_hook(lambda _, __, rows: rows + 0.1)
+    assert_same_samples(*(sample(one, PROMPTS, sampling, SEEDS) for one in policies))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("reference_device", [None, "cpu"])
 def test_a_round_with_its_validation_swap_and_checkpoint_mixes_no_devices(

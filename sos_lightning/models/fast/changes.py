@@ -27,8 +27,15 @@ def settings_of(network: Any) -> list[Any]:
     ]
 
 
+def embedding_hooks(network: nn.Module) -> int:
+    """The static decoder would miss a new one. Gradient checkpointing adds its own at loading."""
+    children = (one for module in _modules(network) for one in module._modules.values())
+    embeddings = [one for one in children if type(one) is nn.Embedding]
+    return sum(len(one._forward_hooks) + len(one._forward_pre_hooks) for one in embeddings)
+
+
 def _modules(network: nn.Module) -> list[nn.Module]:
-    """All but the embeddings, which every path calls. `modules()` is slower."""
+    """All but the embeddings, which the kernels call. `modules()` is slower."""
     modules: list[Any] = [network]
     for module in modules:
         children = module._modules.values()

@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 
 from sos_lightning.errors import require
 from sos_lightning.models.fast.adapters import drop_out
-from sos_lightning.models.fast.changes import settings_of, structure_of
+from sos_lightning.models.fast.changes import embedding_hooks, settings_of, structure_of
 from sos_lightning.models.fast.compiler import has_bfloat16, load_kernels
 from sos_lightning.models.fast.networks import NETWORKS, why_not_covered
 from sos_lightning.models.fast.onednn import use_fast_kernels
@@ -38,6 +38,7 @@ def choose_path(policy: nn.Module, model: PreTrainedModel, execution: str) -> No
             proved = {
                 "proved_structure": structure_of(module),
                 "proved_settings": settings_of(module),
+                "proved_hooks": embedding_hooks(module),
             }
             vars(module).update(proved, execution=execution, execution_path=path)
     if execution == "static":
@@ -78,7 +79,8 @@ def path_of(network: PreTrainedModel) -> TransformersPath:
 def _static_path(network: PreTrainedModel) -> TransformersPath:
     """It is proved on the device itself, whose kernels it will use."""
     known, place = vars(network), (network.device, network.dtype)
-    if structure_of(network) != known["proved_structure"]:
+    hooked = embedding_hooks(network) != known["proved_hooks"]
+    if hooked or structure_of(network) != known["proved_structure"]:
         return TransformersPath(CHANGED)
     if known.get("proved_on") != place:
         reason = why_not_static(network)
