@@ -1,14 +1,13 @@
 """Settings for the whole process, which a command may choose and a library should not."""
 
-import ctypes
 import gc
 import logging
 import os
-import platform
 import warnings
 
 import transformers
 
+from sos_lightning.allocator import KEEP_MEMORY, keep_freed_memory
 from sos_lightning.files.imports import search_working_folder
 
 # Advice that does not apply to this loop.
@@ -23,13 +22,8 @@ EXPECTED_WARNINGS = (
     "Model has `tie_word_embeddings=True`",  # peft's fear for the merge, which unties them
     "TensorFloat32 tensor cores",  # the compiler's, of the output layer
 )
-TRIM_THRESHOLD, MMAP_THRESHOLD = 2**30, 2**25
 # What gives another program, such as a peer in a benchmark, the same allocator and tokenizer.
-ENVIRONMENT = {
-    "MALLOC_TRIM_THRESHOLD_": str(TRIM_THRESHOLD),
-    "MALLOC_MMAP_THRESHOLD_": str(MMAP_THRESHOLD),
-    "TOKENIZERS_PARALLELISM": "false",
-}
+ENVIRONMENT = KEEP_MEMORY | {"TOKENIZERS_PARALLELISM": "false"}
 
 
 def prepare_process() -> None:
@@ -47,11 +41,3 @@ def prepare_process() -> None:
     keep_freed_memory()
     if not gc.get_freeze_count():  # each full collection would walk all the libraries' objects
         gc.freeze()
-
-
-def keep_freed_memory() -> None:
-    """glibc hands freed blocks back to the system, and each step would fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, TRIM_THRESHOLD)
-        ctypes.CDLL(None).mallopt(mmap_threshold, MMAP_THRESHOLD)

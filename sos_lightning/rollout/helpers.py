@@ -19,6 +19,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sos_lightning.allocator import KEEP_MEMORY
 from sos_lightning.errors import UserError
 from sos_lightning.models.freezing import copy_sharing_frozen
 from sos_lightning.models.policy import Policy
@@ -34,8 +35,6 @@ for number in signal.SIGINT, signal.SIGTERM, signal.SIGUSR1:
 import {__name__} as helpers
 helpers.serve()
 """
-# Or glibc would hand freed blocks back to the system, and each step would fault them in again.
-KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
 class CannotCopy(Exception):
