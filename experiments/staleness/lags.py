@@ -130,6 +130,12 @@ def main() -> None:
     if any(lag % UPDATES for lag in options.lags):
         parser.error(f"--lags must be multiples of {UPDATES}")
     prepare_process()
+    if not (length := options.out / "rounds.json").is_file():
+        write_json(length, options.rounds)
+    if read_json(length) != options.rounds:
+        parser.error(
+            f"{options.out} holds runs of {read_json(length)} rounds: choose another --out"
+        )
     if not (data := options.out / "data").is_dir():
         command("generate", *PROBLEMS.split(), "--out", data)
 

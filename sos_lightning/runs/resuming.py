@@ -14,7 +14,11 @@ from sos_lightning.models.storage import read_checkpoint
 from sos_lightning.runs.folder import RunFolder
 from sos_lightning.runs.logs import mend_logs, rewind_logs
 from sos_lightning.runs.plan import Plan
-from sos_lightning.runs.settings import LENGTH, only
+from sos_lightning.runs.settings import LENGTH, SOURCE, only
+from sos_lightning.training import RLModule
+
+DRAWING = ("seed_everything", "model.init_args.task", "model.init_args.sampling", SOURCE)
+"""With others of these, the rounds that a checkpoint has sampled ahead are of no use."""
 
 
 def is_trial(plan: Plan) -> bool:
@@ -56,6 +60,9 @@ def starting_point(plan: Plan, trainer: Trainer) -> Path | None:
             only(of, LENGTH) for of in (stored.get("run", {}).get("settings", {}), plan.settings)
         ]
         _require_room(trainer, stored, start, exact_is_fine=resumes and lengths[0] == lengths[1])
+    if isinstance(module := plan.cli.model, RLModule) and not resumes:
+        saved = stored.get("run", {}).get("settings", {})
+        module.backlog.inherits = only(saved, DRAWING) == only(plan.settings, DRAWING)
     if not start:
         _set_requeue_checkpoints_aside(folder)
     leads = trainer.is_global_zero

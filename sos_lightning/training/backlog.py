@@ -37,13 +37,14 @@ class Backlog:
         self.module = module
         self.rounds: dict[int, list[str]] = {}  # this rank's episodes of each
         self.coming: dict[int, Future[list[str]]] = {}
-        self.group_size = 1
+        self.group_size = self.rollouts = 1
+        self.inherits = True  # False where a checkpoint's rounds were drawn with other settings
         self.helper: ServerHelper | ProcessHelper | None = None
 
-    def open(self, group_size: int, overlap: bool | None) -> None:
+    def open(self, rollouts: int, group_size: int, overlap: bool | None) -> None:
         """Get a helper that samples while the updates run. See `RolloutDataModule`."""
         module, self.threads = self.module, torch.get_num_threads()
-        self.group_size = group_size
+        self.rollouts, self.group_size = rollouts, group_size
         if module.trainer.current_epoch == 0:  # what an earlier Trainer left
             self.rounds.clear()
         has_spare_core = module.trainer.strategy.root_device.type == "cpu" and self.threads > 1
@@ -127,8 +128,11 @@ class Backlog:
         return state
 
     def load_state_dict(self, state: dict[int, list[list[str]]]) -> None:
+        """Rounds that this run would not have drawn are left out, and so sampled again."""
+        sizes = [self.group_size] * (self.rollouts // self.group_size)
         own = slice(self.module.trainer.global_rank, None, self.module.trainer.world_size)
         self.rounds = {
             index: [line for group in groups[own] for line in group]
             for index, groups in state.items()
+            if self.inherits and [*map(len, groups)] == sizes
         }

@@ -133,7 +133,7 @@ class RolloutDataModule(RoundDataModule):
             f"({self.group_size}) times the processes ({processes})",
         )
         if stage == "fit" and self.lag:
-            self.backlog.open(self.group_size, self.overlap)
+            self.backlog.open(self.rollouts, self.group_size, self.overlap)
 
     def teardown(self, stage: str) -> None:
         self.backlog.close()

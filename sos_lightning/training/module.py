@@ -61,7 +61,8 @@ class PolicyModule(LightningModule):
         schedule: The factor on its learning rates.
         max_grad_norm: The gradient is scaled down to this norm, unless the Trainer has a
             `gradient_clip_val`.
-        micro_batch_tokens: Tokens in one forward pass. It bounds memory and changes no gradient.
+        micro_batch_tokens: Tokens in one forward pass. It bounds memory, and changes no gradient
+            but M2PO's.
         validation_sampling: How responses are drawn for validation and testing.
         lr_scheduler: Any torch scheduler, in place of `schedule`.
         lr_scheduler_interval: Whether it moves after each `step`, or each `epoch` (round).
@@ -296,6 +297,7 @@ class PolicyModule(LightningModule):
 
     def on_validation_epoch_start(self) -> None:
         self._tell_task_the_progress()
+        self.sampler_step = None  # a callback may have swapped the weights, as for their average
         self.evaluation_means = Means()
         for name in self.validation_metrics():  # one that gets no value must not keep its last
             self.trainer.callback_metrics.pop(name, None)
@@ -315,6 +317,7 @@ class PolicyModule(LightningModule):
     def on_validation_epoch_end(self) -> None:
         self.within_round = False
         self.evaluation.close()
+        self.sampler_step = None  # and may swap them back
         means = self.evaluation_means.take("test/" if self.trainer.testing else "val/")
         self.report(means)
         if is_training_validation(self.trainer):

@@ -58,3 +58,13 @@ def test_two_ranks_resume_exactly_and_keep_the_rounds_as_one_rank_does(tmp_path)
 
     toys.command(*line(tmp_path, "alone", *flags, PAUSE))
     assert responses("paused") == responses("alone")
+
+
+@pytest.mark.parametrize(
+    ("flag", "is_old"), [("--model.kl.horizon=30", True), ("--seed_everything=1", False)]
+)
+def test_another_folder_takes_the_stored_rounds_only_if_it_would_draw_them(flag, is_old, tmp_path):
+    toys.command(*line(tmp_path, "first", "--trainer.max_epochs=2"))
+    start = f"--ckpt_path={tmp_path / 'first/checkpoints/last.ckpt'}"
+    toys.command(*line(tmp_path, "second", "--trainer.max_epochs=3", start, flag))
+    assert ("rollout/age" in toys.metrics(tmp_path / "second")[-1]) is is_old

@@ -114,13 +114,13 @@ class Server(Sampler):
         return Draws(drawn.responses, [row[: len(response)] for row, response in pairs])
 
 
-def test_another_sampler_gets_each_new_set_of_weights_once_and_trains_alike():
+def test_another_sampler_gets_weights_once_a_round_and_once_a_validation_and_trains_alike():
     ours = fit(kind="rl")["last"]
     RUN.rename("ours")
     assert fit(f"--model.sampler={__name__}.Server", kind="rl")["last"] == pytest.approx(
         ours, rel=1e-3, abs=1e-5
     )
-    assert Server.updates == 3
+    assert Server.updates == 5
 
 
 class FromFiles(toys.WriteA):

@@ -10,6 +10,7 @@ from unittest.mock import patch
 import pytest
 import torch
 from lightning import Callback
+from lightning.pytorch.callbacks import WeightAveraging
 from torch.testing import assert_close
 
 from sos_lightning.algorithms import APA, GRPO, GSPO, M2PO, PPO, Correction
@@ -195,3 +196,29 @@ def test_a_task_that_cannot_be_copied_is_sampled_in_turn_with_a_warning():
 def test_a_lag_that_cannot_be_is_refused(options, message):
     with pytest.raises(UserError, match=message):
         data(**options)
+
+
+def test_a_server_has_the_trained_weights_again_after_a_validation_of_their_average():
+    class Copying(Server):
+        def update(self, policy):
+            self.policy = deepcopy(policy)
+
+    gaps, compare = [], Callback()
+
+    def note(trainer, trained, *_):
+        both = zip(trained.policy.parameters(), trained.sampler.policy.parameters(), strict=True)
+        gaps.append(max((ours - theirs).abs().max().item() for ours, theirs in both))
+
+    compare.on_train_batch_start = note
+    toys.fit(module(sampler=Copying(), lr=3e-4), data(0), 4, callbacks=[WeightAveraging(), compare])
+    assert gaps == [0] * 4
+
+
+@pytest.mark.parametrize(("rollouts", "size"), [(8, 4), (16, 2)])
+def test_stored_rounds_of_another_shape_are_sampled_again(rollouts, size, tmp_path):
+    start = tmp_path / "start.ckpt"
+    toys.fit(module(**GROUPS), data(1, group_size=2), 2, limit_val_batches=0).save_checkpoint(start)
+    other = RolloutDataModule(rollouts, 8, group_size=size, lag=1, source="toy")
+    for batch in watch(module(**GROUPS), other, 3, start=start, limit_val_batches=0).batches:
+        assert batch.prompts == [prompt for prompt in batch.prompts[::size] for _ in range(size)]
+        assert {one.segments[0].version for one in batch.episodes} == {2}

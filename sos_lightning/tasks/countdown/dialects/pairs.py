@@ -2,7 +2,7 @@
 
     47 of 42 61 66 ; @3 #0 47 42 61 66 - 5 @2 #0 47 42 5 + 47 goal
 
-A line has its level, which is the count of its numbers up to five, and the place of its pair. The
+A line has its level, which is the count of its numbers, and the place of its pair. The
 target and the numbers follow, with the pair last. Then come the operator and the result, or `no`,
 which is no step. A difference or a ratio takes the larger number first, but a ratio with 0 is 0.
 A model that sees only its path would repeat one slip in the order for ever. A place that only rises
@@ -10,6 +10,10 @@ stops that.
 
 A step that leaves a small number and a large one ends in a `check`: the target times the small one.
 Without it, a model claims divisions that only look right. The verifier does not read it.
+
+A small model cannot copy a longer list than it was taught. So a prompt of seven numbers sets the
+last apart, after `and`, and a step on them is `@7`, which lists only its pair. Half of the smaller
+problems are written so too. Seven numbers then need no word and no length that is new.
 """
 
 from __future__ import annotations
@@ -17,7 +21,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from math import comb
 
 from sos_lightning.tasks.countdown.dialects.base import (
@@ -47,15 +51,14 @@ from sos_lightning.tasks.search.events import (
 )
 from sos_lightning.tasks.search.tokenizer import UNKNOWN
 
-TOP = 5  # More numbers have its mark too, so that a larger problem needs no new word.
+SHORT = f"@{MAX_NUMBERS}"
 
-_LEVEL = rf"@[2-{TOP}]"
+_LEVEL = rf"@[2-{MAX_NUMBERS}]"
 _LEAD = rf"(?:{_LEVEL}|no|check|goal|fail)"  # A phrase starts with one of these words.
 _PHRASES = re.compile(rf"(?<![^ ])({_LEAD}) ")
-_PROMPT = re.compile(rf"({NUMBER})of ({NUMBER}{{1,12}}); ")
+_PROMPT = re.compile(rf"({NUMBER})of ({NUMBER}{{1,12}});( and {NUMBER}| )")
 _STEP = re.compile(rf"#\d\d? ({NUMBER}{{3,13}})([-+*/]) ({NUMBER})")
 _LINES = re.compile(rf"(?<!\S)(?={_LEVEL}(?!\S))")
-_LISTED = re.compile(r"\S+ (?:#\d+ )?((?:\d+_? )*)")
 
 
 @dataclass(slots=True)
@@ -80,27 +83,30 @@ class Pairs(CountdownDialect):
     words = (
         *NUMBER_WORDS,
         *OPERATORS,
-        *(f"@{count}" for count in range(2, TOP + 1)),
+        *(f"@{count}" for count in range(2, MAX_NUMBERS + 1)),
         *(f"#{place}" for place in places_in(MAX_NUMBERS)),
-        *("of", ";", "no", "check", "goal", "fail", UNKNOWN),
+        *("of", ";", "and", "no", "check", "goal", "fail", UNKNOWN),
     )
     steps = re.compile(rf"(?<!\S){_LEVEL}(?!\S)(?:\s+(?!{_LEAD}(?!\S))\S+)*+(?!\s+no(?!\S))")
     choices = re.compile(r"(?<!\S)(?:#\d+|[-+*/]|no)(?!\S)")
 
     def write(self, problem: Problem, events: Iterable[Event]) -> str:
         phrases: list[str] = []
-        target, look = problem.target, None
+        look = None
         for event in events:
             if look and isinstance(event, Look | GiveUp):
-                phrases.append(f"{_head(look.place, target, _pair_last(look))} no")
+                phrases.append(f"{_head(problem, look.place, _pair_last(look))} no")
                 look = None
             if isinstance(event, Look):
                 look = event
             elif isinstance(event, Visit) and not phrases:
-                stated = spell_one(stated_target(event, problem))
-                phrases.append(f"{stated} of {spell(tuple(event.state))} ;")
+                nums, apart = tuple(event.state), _sets_apart(problem)
+                phrases.append(f"{spell_one(stated_target(event, problem))} of")
+                phrases.append(
+                    f"{spell(nums[:-1])} ; and {spell(nums[-1:])}" if apart else f"{spell(nums)} ;"
+                )
             elif isinstance(event, Explore):
-                phrases.append(_line(event, look, target))
+                phrases.append(_line(problem, event, look))
                 look = None
             elif isinstance(event, Outcome) and event.goal:
                 phrases.append("goal")
@@ -116,7 +122,7 @@ class Pairs(CountdownDialect):
             stated, text = _stated(prompt), text[prompt.end() :]
             # No visit has a path, so the verifier works out the paths of this trace.
             yield Visit(here := stated.nums, None, misstated(stated.target, problem))
-        landed, wrong = here, None
+        start = landed = here
         head, *parts = _PHRASES.split(text)
         if head:
             yield Garbled(head.strip())
@@ -125,6 +131,8 @@ class Pairs(CountdownDialect):
             if lead[0] == "@" and following != "no":
                 target, before, move, landed = _step(rest)
                 wrong = misstated(target, problem) if before else None
+                if lead == SHORT and isinstance(move, Step):
+                    before, landed = start, move.apply(start)
                 if before and (sorted(before) != sorted(here) or wrong is not None):
                     yield Visit(here := before, None, wrong)
                 yield Explore(move, landed)
@@ -142,8 +150,8 @@ class Pairs(CountdownDialect):
     def still_open(self, response: str) -> str:
         *lines, last = _LINES.split(response)
         path: list[str] = []
-        for line in lines[1:]:  # each leaves those that list as few numbers as it does, or fewer
-            path = [*(text for text in path if _count(text) > _count(line)), line]
+        for line in lines[1:]:  # each leaves those on its own level, and below
+            path = [*(text for text in path if text[1] > line[1]), line]
         return "".join([*path, last])
 
     def stated_problem(self, text: str) -> Problem | None:
@@ -155,7 +163,9 @@ class Pairs(CountdownDialect):
 
 
 def _stated(prompt: re.Match[str]) -> Problem:
-    return Problem(read_numbers(prompt[2]), read_numbers(prompt[1])[0])
+    return Problem(
+        read_numbers(prompt[2] + prompt[3].replace("and", "")), read_numbers(prompt[1])[0]
+    )
 
 
 def _pair_last(look: Look) -> Numbers:
@@ -165,30 +175,31 @@ def _pair_last(look: Look) -> Numbers:
     return (*nums, a, b)
 
 
-def _head(place: int, target: int, nums: Numbers) -> str:
-    return f"@{min(len(nums), TOP)} #{place} {spell_one(target)} {spell(nums)}"
+def _sets_apart(problem: Problem) -> bool:
+    return len(problem.nums) == MAX_NUMBERS or sum(problem.nums) % 2 == 1
 
 
-def _line(event: Explore, look: Look | None, target: int) -> str:
+def _head(problem: Problem, place: int, nums: Numbers) -> str:
+    level = f"@{min(len(nums), MAX_NUMBERS - 1)}"
+    if len(nums) == len(problem.nums) and _sets_apart(problem):
+        level, nums = SHORT, nums[-2:]
+    return f"{level} #{place} {spell_one(problem.target)} {spell(nums)}"
+
+
+def _line(problem: Problem, event: Explore, look: Look | None) -> str:
     """Another teacher's step gets the first place. One that this dialect would mend is lost."""
-    step = event.move
+    step, target = event.move, problem.target
     if isinstance(step, str) or step != _read_as(*step):
         return f"@2 {UNKNOWN}"
     rest = list(event.state)
     if step.result in rest:  # the last copy of it
         del rest[-1 - rest[::-1].index(step.result)]
     nums = _pair_last(look) if look else (*rest, step.left, step.right)
-    line = f"{_head(look.place if look else 0, target, nums)} {step.operator} "
+    line = f"{_head(problem, look.place if look else 0, nums)} {step.operator} "
     line += spell_one(step.result)
     if len(event.state) == 2 and (small := min(event.state)) < WHOLE_BELOW <= max(event.state):
         line += f" check {spell((target, small))} * {spell_one(target * small)}"
     return line
-
-
-@lru_cache(maxsize=1 << 12)
-def _count(line: str) -> int:
-    listed = _LISTED.match(line)
-    return len(read_numbers(listed[1])) if listed else 0
 
 
 def _step(words: str) -> tuple[int, Numbers, Step | str, Numbers]:
