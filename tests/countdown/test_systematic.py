@@ -1,6 +1,6 @@
 """The systematic teacher, and the dialect that it is written in."""
 
-from itertools import combinations, pairwise
+from itertools import combinations
 from random import Random
 
 import numpy as np
@@ -16,7 +16,7 @@ from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
 from sos_lightning.tasks.countdown.random_problems import draw_problems
 from sos_lightning.tasks.search.records import Recorder
 
-PAIRS, EASY = Pairs(), Problem((42, 61, 66), 47)
+PAIRS, EASY = Pairs(), Problem((43, 61, 66), 48)
 HOPELESS = Problem((61, 37, 53, 71, 12), 9_999)
 
 
@@ -25,7 +25,7 @@ def taught(problem, seed=0, **options):
 
 
 def lines(trace):
-    return ["@" + line for line in trace.split(" @")[1:]]
+    return ["@" + line for line in trace[1:].split(" @")]
 
 
 def test_places_name_each_pair_once_and_mean_the_same_on_any_level():
@@ -62,10 +62,11 @@ def test_on_each_level_the_place_only_rises_and_a_pair_takes_each_operator_once(
         latest = {above: one for above, one in latest.items() if above > level} | {level: key}
 
 
-def test_the_documented_line():
-    assert taught(EASY)["search_path"] == (
-        "47 of 42 61 66 ; @3 #0 47 42 61 66 - 5 @2 #0 47 42 5 + 47 goal"
-    )
+def test_the_documented_lines():
+    assert taught(EASY)["search_path"] == "@3 #0 48 43 61 66 - 5 @2 #0 48 43 5 + 48 goal"
+    padded = taught(Problem((42, 61, 66), 47))
+    assert padded["search_path"].startswith("@4 #0 47 42 61 66 _ = 66 @3 #0 47 42 61 66 - 5 @2")
+    assert padded["explored"] == 2
 
 
 def test_a_large_number_is_divided_only_after_its_check():
@@ -77,44 +78,43 @@ def test_a_large_number_is_divided_only_after_its_check():
 @pytest.mark.parametrize(
     ("response", "explored", "slips", "solved"),
     [
-        ("@3 #0 47 42 61 66 no @3 #1 47 61 42 66 - 24", 1, {}, False),
-        ("@3 #0 47 42 61 66 - 5 check 1 1 * 9 @2 #0 47 42 5 + 47 goal", 2, {}, True),
-        ("@3 #0 47 42 61 66 + 5 @2 #0 47 42 5 + 47 goal", 2, {"arithmetic": 1}, False),
-        ("@2 #0 47 42 5 + 47 goal", 1, {"exploration": 1}, False),
-        ("@3 #0 47 42 61 66 - 5 goal", 1, {"formatting": 1}, False),
-        ("@3 #0 48 42 61 66 - 5", 1, {"other": 1}, False),
-        ("@3 #0 47 42 no @3 47 42 61 66 - 5", 1, {"formatting": 1}, False),
+        ("@3 #0 48 43 61 66 no @3 #1 48 61 43 66 - 23", 1, {}, False),
+        ("@3 #0 48 43 61 66 - 5 check 1 1 * 9 @2 #0 48 43 5 + 48 goal", 2, {}, True),
+        ("@3 #0 48 43 61 66 + 5 @2 #0 48 43 5 + 48 goal", 2, {"arithmetic": 1}, False),
+        ("@2 #0 48 43 5 + 48 goal", 1, {"exploration": 1}, False),
+        ("@3 #0 48 43 61 66 - 5 goal", 1, {"formatting": 1}, False),
+        ("@3 #0 47 43 61 66 - 5", 1, {"other": 1}, False),
+        ("@3 #0 48 43 no @3 48 43 61 66 - 5", 1, {"formatting": 1}, False),
     ],
 )
 def test_only_steps_count_and_each_is_checked(response, explored, slips, solved):
-    verdict = verify(EASY, f"{PAIRS.prompt(EASY)} {response}")
+    verdict = verify(EASY, f"{PAIRS.prompt(EASY)} no {response}")
     assert (verdict.explored, verdict.solved) == (explored, solved)
     assert {kind: count for kind, count in verdict.errors.items() if count} == slips
     assert len(PAIRS.steps.findall(response)) == explored
 
 
-@given(st.lists(st.sampled_from(["@2", "@3", "#0", "47", "5", "4_", "-", "no", "check", "fail"])))
+@given(st.lists(st.sampled_from(["@2", "@3", "#0", "47", "5", "4_", "-", "no", "=", "fail"])))
 def test_any_words_have_as_many_step_ends_as_steps_and_a_cut_only_drops_lines(words):
     response = " ".join(words)
-    assert len(PAIRS.steps.findall(response)) == verify(EASY, response, "pairs").explored
+    assert (
+        len(PAIRS.steps.findall(response))
+        == verify(EASY, f"{PAIRS.prompt(EASY)} {response}").explored
+    )
     rest = iter(words)
     assert all(word in rest for word in PAIRS.still_open(response).split())
 
 
-def test_the_cut_keeps_one_line_a_level_though_levels_share_a_mark():
-    problem = Problem((61, 37, 53, 71, 12, 98, 83), 9_999)
-    written = lines(taught(problem, leave=0.3, budget=900)["search_path"])
-    assert {"@5 #0", "@5 #1"} <= {line[:5] for line in written}
-
-    def count(line):
-        listed = line.split()[4:]
-        return sum(map(str.isdigit, listed[: [w[0].isdigit() for w in listed].index(False)]))
-
-    for end in range(8, len(written), 7):
-        *path, last = lines(" " + PAIRS.still_open(" ".join(written[:end])))
-        assert (path[-1], last) == (written[end - 2], written[end - 1])
-        assert count(path[0]) == 7
-        assert all(count(above) == count(below) + 1 for above, below in pairwise(path))
+@pytest.mark.parametrize(
+    ("written", "kept"),
+    [
+        ("- 5 @3 a @2 b @3 c no @3 d", "- 5 @3 c no @3 d"),
+        ("= 5 @4 a @3 b check c @2 d @2", "= 5 @4 a @3 b check c @2 d @2"),
+        ("no @4 a @3 b @4 c @3", "no @4 c @3"),
+    ],
+)
+def test_the_cut_goes_by_the_marks_alone(written, kept):
+    assert PAIRS.still_open(written) == kept
 
 
 @pytest.mark.parametrize(("budget", "ends"), [(40, False), (None, True)])

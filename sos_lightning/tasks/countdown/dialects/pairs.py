@@ -1,19 +1,18 @@
 """The text of a search that may outlast its window. Each line says where in the order it stands.
 
-    47 of 42 61 66 ; @3 #0 47 42 61 66 - 5 @2 #0 47 42 5 + 47 goal
+    @3 #0 48 43 61 66 - 5 @2 #0 48 43 5 + 48 goal
 
-A line has its level, which is the count of its numbers, and the place of its pair. The
-target and the numbers follow, with the pair last. Then come the operator and the result, or `no`,
-which is no step. A difference or a ratio takes the larger number first, but a ratio with 0 is 0.
-A model that sees only its path would repeat one slip in the order for ever. A place that only rises
-stops that.
+A line has its level, which is the count of its numbers, and the place of its pair. The target and
+the numbers follow, with the pair last. Then come the operator and the result, or `no`, which is no
+step. A difference or a ratio takes the larger number first, but a ratio with 0 is 0. A model that
+sees only its path would repeat one slip in the order for ever. A place that only rises stops that.
 
 A step that leaves a small number and a large one ends in a `check`: the target times the small one.
 Without it, a model claims divisions that only look right. The verifier does not read it.
 
-A small model cannot copy a longer list than it was taught. So a prompt of seven numbers sets the
-last apart, after `and`, and a step on them is `@7`, which lists only its pair. Half of the smaller
-problems are written so too. Seven numbers then need no word and no length that is new.
+A small model cannot write a longer list than it was taught. So the prompt is the first line, up to
+its operator, and half of the problems end in a blank, which no step is spent on:
+`@4 #0 47 42 61 66 _ = 66 @3 #0 47 42 61 66 - 5`. Seven numbers then look like six and a blank.
 """
 
 from __future__ import annotations
@@ -51,12 +50,11 @@ from sos_lightning.tasks.search.events import (
 )
 from sos_lightning.tasks.search.tokenizer import UNKNOWN
 
-SHORT = f"@{MAX_NUMBERS}"
-
 _LEVEL = rf"@[2-{MAX_NUMBERS}]"
 _LEAD = rf"(?:{_LEVEL}|no|check|goal|fail)"  # A phrase starts with one of these words.
 _PHRASES = re.compile(rf"(?<![^ ])({_LEAD}) ")
-_PROMPT = re.compile(rf"({NUMBER})of ({NUMBER}{{1,12}});( and {NUMBER}| )")
+_PROMPT = re.compile(rf"{_LEVEL} #0 ({NUMBER}{{3,13}})(?:_ )?")
+_UNCHANGED = re.compile(rf"(?:= {NUMBER})?")
 _STEP = re.compile(rf"#\d\d? ({NUMBER}{{3,13}})([-+*/]) ({NUMBER})")
 _LINES = re.compile(rf"(?<!\S)(?={_LEVEL}(?!\S))")
 
@@ -85,28 +83,32 @@ class Pairs(CountdownDialect):
         *OPERATORS,
         *(f"@{count}" for count in range(2, MAX_NUMBERS + 1)),
         *(f"#{place}" for place in places_in(MAX_NUMBERS)),
-        *("of", ";", "and", "no", "check", "goal", "fail", UNKNOWN),
+        *("_", "=", "no", "check", "goal", "fail", UNKNOWN),
     )
-    steps = re.compile(rf"(?<!\S){_LEVEL}(?!\S)(?:\s+(?!{_LEAD}(?!\S))\S+)*+(?!\s+no(?!\S))")
+    steps = re.compile(
+        rf"(?:\A\s*[-+*/]|(?<!\S){_LEVEL})(?!\S)(?:\s+(?!{_LEAD}(?!\S))\S+)*+(?!\s+no(?!\S))"
+    )
     choices = re.compile(r"(?<!\S)(?:#\d+|[-+*/]|no)(?!\S)")
+
+    def prompt(self, problem: Problem) -> str:
+        nums = problem.nums
+        if len(nums) < MAX_NUMBERS and sum(nums) % 2:
+            return f"@{len(nums) + 1} #0 {spell((problem.target, *nums))} _"
+        return _head(0, problem.target, nums)
 
     def write(self, problem: Problem, events: Iterable[Event]) -> str:
         phrases: list[str] = []
-        look = None
+        prompt, look = "", None
         for event in events:
             if look and isinstance(event, Look | GiveUp):
-                phrases.append(f"{_head(problem, look.place, _pair_last(look))} no")
+                phrases.append(f"{_head(look.place, problem.target, _pair_last(look))} no")
                 look = None
             if isinstance(event, Look):
                 look = event
-            elif isinstance(event, Visit) and not phrases:
-                nums, apart = tuple(event.state), _sets_apart(problem)
-                phrases.append(f"{spell_one(stated_target(event, problem))} of")
-                phrases.append(
-                    f"{spell(nums[:-1])} ; and {spell(nums[-1:])}" if apart else f"{spell(nums)} ;"
-                )
+            elif isinstance(event, Visit) and not (prompt or phrases):
+                prompt = self.prompt(Problem(tuple(event.state), stated_target(event, problem)))
             elif isinstance(event, Explore):
-                phrases.append(_line(problem, event, look))
+                phrases.append(_line(event, look, problem.target))
                 look = None
             elif isinstance(event, Outcome) and event.goal:
                 phrases.append("goal")
@@ -114,7 +116,11 @@ class Pairs(CountdownDialect):
                 phrases.append(f"no {UNKNOWN} goal" if event.claims_goal else f"no {UNKNOWN}")
             elif isinstance(event, GiveUp):
                 phrases.append("fail")
-        return " ".join(phrases)
+        text = " ".join(phrases)
+        if text.startswith(f"{prompt} ") or not (text and prompt):
+            return text or prompt
+        unchanged = f"= {spell_one(problem.nums[-1])}" if prompt.endswith("_") else "no"
+        return f"{prompt} {unchanged} {text}"
 
     def read(self, problem: Problem, text: str) -> Iterator[Event]:
         text, here = " ".join(text.split()) + " ", problem.nums
@@ -122,17 +128,17 @@ class Pairs(CountdownDialect):
             stated, text = _stated(prompt), text[prompt.end() :]
             # No visit has a path, so the verifier works out the paths of this trace.
             yield Visit(here := stated.nums, None, misstated(stated.target, problem))
-        start = landed = here
+        if text[:2] in ("+ ", "- ", "* ", "/ "):
+            text = f"{_head(0, problem.target, here)} {text}"
+        landed = here
         head, *parts = _PHRASES.split(text)
-        if head:
+        if not _UNCHANGED.fullmatch(head.lstrip()):
             yield Garbled(head.strip())
         leads = parts[::2]
         for lead, rest, following in zip(leads, parts[1::2], [*leads[1:], None], strict=False):
             if lead[0] == "@" and following != "no":
                 target, before, move, landed = _step(rest)
                 wrong = misstated(target, problem) if before else None
-                if lead == SHORT and isinstance(move, Step):
-                    before, landed = start, move.apply(start)
                 if before and (sorted(before) != sorted(here) or wrong is not None):
                     yield Visit(here := before, None, wrong)
                 yield Explore(move, landed)
@@ -148,24 +154,24 @@ class Pairs(CountdownDialect):
                 yield Garbled(rest.strip())
 
     def still_open(self, response: str) -> str:
-        *lines, last = _LINES.split(response)
+        """What ends the prompt's own line always stays."""
+        first, *lines = _LINES.split(response)
         path: list[str] = []
-        for line in lines[1:]:  # each leaves those on its own level, and below
+        for line in lines[:-1]:  # each leaves those on its own level, and below
             path = [*(text for text in path if text[1] > line[1]), line]
-        return "".join([*path, last])
+        return "".join([first, *path, *lines[-1:]])
 
     def stated_problem(self, text: str) -> Problem | None:
         found = _PROMPT.match(" ".join(text[:1000].split()) + " ")
         return within_limits(_stated(found)) if found else None
 
     def recognizes(self, text: str) -> bool:
-        return bool(re.match(rf"{_LEVEL} #", text)) or super().recognizes(text)
+        return bool(re.match(rf"(?:no )?{_LEVEL} #|[-+*/=] {NUMBER}{_LEAD}", text))
 
 
 def _stated(prompt: re.Match[str]) -> Problem:
-    return Problem(
-        read_numbers(prompt[2] + prompt[3].replace("and", "")), read_numbers(prompt[1])[0]
-    )
+    target, *nums = read_numbers(prompt[1])
+    return Problem(tuple(nums), target)
 
 
 def _pair_last(look: Look) -> Numbers:
@@ -175,27 +181,20 @@ def _pair_last(look: Look) -> Numbers:
     return (*nums, a, b)
 
 
-def _sets_apart(problem: Problem) -> bool:
-    return len(problem.nums) == MAX_NUMBERS or sum(problem.nums) % 2 == 1
+def _head(place: int, target: int, nums: Numbers) -> str:
+    return f"@{len(nums)} #{place} {spell_one(target)} {spell(nums)}"
 
 
-def _head(problem: Problem, place: int, nums: Numbers) -> str:
-    level = f"@{min(len(nums), MAX_NUMBERS - 1)}"
-    if len(nums) == len(problem.nums) and _sets_apart(problem):
-        level, nums = SHORT, nums[-2:]
-    return f"{level} #{place} {spell_one(problem.target)} {spell(nums)}"
-
-
-def _line(problem: Problem, event: Explore, look: Look | None) -> str:
+def _line(event: Explore, look: Look | None, target: int) -> str:
     """Another teacher's step gets the first place. One that this dialect would mend is lost."""
-    step, target = event.move, problem.target
+    step = event.move
     if isinstance(step, str) or step != _read_as(*step):
         return f"@2 {UNKNOWN}"
     rest = list(event.state)
     if step.result in rest:  # the last copy of it
         del rest[-1 - rest[::-1].index(step.result)]
     nums = _pair_last(look) if look else (*rest, step.left, step.right)
-    line = f"{_head(problem, look.place if look else 0, nums)} {step.operator} "
+    line = f"{_head(look.place if look else 0, target, nums)} {step.operator} "
     line += spell_one(step.result)
     if len(event.state) == 2 and (small := min(event.state)) < WHOLE_BELOW <= max(event.state):
         line += f" check {spell((target, small))} * {spell_one(target * small)}"
