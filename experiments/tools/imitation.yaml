@@ -1,5 +1,5 @@
-# The control: GRPO's minutes, spent on more of the demonstrations. Run the `tools` recipe first.
-seed: 1  # other stories first than the format stage had
+# The control: GRPO's minutes, spent on imitating the teacher on GRPO's stories. Run the `tools` recipe first.
+seed: 0
 run: logs/tools
 stages:
   imitation:
@@ -7,8 +7,11 @@ stages:
     config: tools/format
     seed_everything: ${seed}
     model.policy.path: ${run}/format/model
+    model.task.plain: 0.25
     model.optimizer.lr: 1.0e-4
     trainer.max_epochs: 5
+    checkpoint.monitor: val/correct  # chosen as GRPO's model is
+    data.evaluation_size: 48
   after:
     command: evaluate
     label: more imitation
