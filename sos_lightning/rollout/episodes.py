@@ -18,6 +18,7 @@ from sos_lightning.models.policy import Policy
 from sos_lightning.rollout.protocol import Sampler, sample_with
 from sos_lightning.rollout.sampler import Samples, Sampling, Seed
 from sos_lightning.tasks import Episode, Row, Scores, Segment, Task
+from sos_lightning.tasks.transcripts import decode_after
 
 
 @dataclass(frozen=True)
@@ -216,17 +217,14 @@ def continuations(
     responses: Sequence[Tokens],
     end_tokens: Collection[int] = (),
 ) -> list[str]:
-    """Each response's text as it reads after its prompt: alone, it can lose its first space."""
+    """Each response's text as it reads after its prompt, without the tokens that have none."""
     hidden = _textless(tokenizer).union(end_tokens)
 
-    def decode(tokens: Tokens) -> str:
-        return tokenizer.decode([token for token in tokens if token not in hidden])
+    def shown(tokens: Tokens) -> list[int]:
+        return [token for token in tokens if token not in hidden]
 
-    texts = []
-    for prompt, response in zip(prompts, responses, strict=True):
-        start, whole = decode(prompt), decode([*prompt, *response])
-        texts.append(whole[len(start) :] if whole.startswith(start) else decode(response))
-    return texts
+    both = zip(prompts, responses, strict=True)
+    return [decode_after(tokenizer, shown(prompt), shown(response)) for prompt, response in both]
 
 
 def spell(policy: Policy, responses: Sequence[Tokens]) -> list[list[str]]:

@@ -1,8 +1,19 @@
-"""An episode's messages as text for people. It needs no torch, so a report can use it."""
+"""An episode's tokens and messages as text. It needs no torch, so a report can use it."""
+
+from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+
+def decode_after(tokenizer: PreTrainedTokenizerBase, before: list[int], ids: list[int]) -> str:
+    """Their text in running text: alone, SentencePiece drops a space before it."""
+    start, whole = tokenizer.decode(before), tokenizer.decode(before + ids)
+    return whole.removeprefix(start) if whole.startswith(start) else tokenizer.decode(ids)
 
 
 def said(message: Mapping[str, Any]) -> str:

@@ -39,12 +39,6 @@ def encode_after(tokenizer: PreTrainedTokenizerBase, prompt: str, response: str)
     return encode(tokenizer, response)
 
 
-def decode_after(tokenizer: PreTrainedTokenizerBase, before: list[int], ids: list[int]) -> str:
-    """Their text in running text: alone, SentencePiece drops a space before it."""
-    start, whole = tokenizer.decode(before), tokenizer.decode(before + ids)
-    return whole.removeprefix(start) if whole.startswith(start) else tokenizer.decode(ids)
-
-
 def encode_target(tokenizer: PreTrainedTokenizerBase, prompt: str, response: str) -> list[int]:
     """As `encode_after`, for a response that the model is to learn to write."""
     ids, unknown = encode_after(tokenizer, prompt, response), tokenizer.unk_token

@@ -22,10 +22,10 @@ from sos_lightning.tasks.text.fields import TOOLS
 from sos_lightning.tasks.text.messages import Message, turn
 from sos_lightning.tasks.text.rows import blaming
 from sos_lightning.tasks.text.template import Template
-from sos_lightning.tasks.text.tokens import decode_after
 from sos_lightning.tasks.text.turns import environments, syntax
 from sos_lightning.tasks.text.turns.dialogue import Dialogue, Limits
 from sos_lightning.tasks.text.turns.tools import Tool, ToolError, schemas
+from sos_lightning.tasks.transcripts import decode_after
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
