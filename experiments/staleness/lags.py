@@ -21,9 +21,11 @@ from sos_lightning.runs.provenance import provenance
 
 METHODS = {
     "APA": ["--config=benchmark/apa"],
-    # No swap, and a target near enough to be reached.
+    "APA-plain": ["--config=benchmark/apa", "--model.correction.weigh_apa=false"],
+    # No weight either, no swap, and a target near enough to be reached.
     "APA-fixed": [
         "--config=benchmark/ppo",
+        "--model.correction.weigh_apa=false",
         "--model.loss=sos_lightning.algorithms.APA",
         "--model.loss.lambda_=1",
         "--model.value_loss.weight=2",

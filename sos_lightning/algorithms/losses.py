@@ -46,6 +46,9 @@ class PolicyLoss(ABC):
     corrected: bool = False
     """True for a loss that clips about `old_logprobs`. Under a lag, `Correction` then weighs it."""
 
+    weighed: bool = False
+    """True for one that, like APA, gets a plain importance weight under a lag."""
+
     needs_float32: bool = False
     """True makes `execution: auto` keep fp32 products on a CPU."""
 
@@ -63,6 +66,8 @@ class APA(PolicyLoss):
     Args:
         lambda_: A larger one keeps the policy closer to the reference. Not GAE's `lam`.
     """
+
+    weighed = True
 
     def __init__(self, lambda_: float = 2.0) -> None:
         require(lambda_ > 0, f"APA's lambda_ must be above 0, got {lambda_}")

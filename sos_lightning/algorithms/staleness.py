@@ -1,4 +1,4 @@
-"""For responses that older weights sampled: a correction for PPO, and a loss made for them."""
+"""For responses that older weights sampled: corrections for PPO and APA, and a loss made for them."""
 
 from dataclasses import dataclass
 
@@ -18,10 +18,12 @@ class Correction:
         read_again_from: From this `data.lag` up, the policy reads a round before it learns from it.
             That gives lp_old, about which PPO clips, and the critic's values. At a smaller lag both
             are those of the weights that sampled, which saves a forward pass.
+        weigh_apa: APA has no ratio of its own, so its loss gets min(exp(lp - lp_sampled), cap).
     """
 
     cap: float = 3.0
     read_again_from: int = 2
+    weigh_apa: bool = True
 
     def __post_init__(self) -> None:
         require(self.cap > 1, f"correction.cap must be above 1, got {self.cap}")
@@ -33,6 +35,14 @@ class Correction:
         capped = (dropped | (weights > self.cap)).float()
         per_token = torch.where(dropped, 0, weights.clamp(max=self.cap) * loss.per_token)
         return Loss(per_token, {**loss.metrics, "capped": capped})
+
+    def weighed(self, loss: Loss, inputs: LossInputs) -> Loss:
+        """A regression fits what its data favours, which here is what older weights favoured."""
+        if not self.weigh_apa:
+            return loss
+        weights = (inputs.logprobs.detach() - inputs.old_logprobs).exp()
+        per_token = weights.clamp(max=self.cap) * loss.per_token
+        return Loss(per_token, {**loss.metrics, "capped": (weights > self.cap).float()})
 
 
 class M2PO(PolicyLoss):

@@ -165,8 +165,11 @@ class RLModule(PolicyModule):
             entropy=now.entropy,
         )
         loss = self.loss(inputs)
-        corrected = isinstance(part, Stale) and self.loss.corrected
-        return self.correction(loss, inputs, sampled) if corrected else loss
+        if isinstance(part, Stale) and self.loss.corrected:
+            return self.correction(loss, inputs, sampled)
+        if isinstance(part, Stale) and self.loss.weighed:
+            return self.correction.weighed(loss, inputs)
+        return loss
 
     def minimize(
         self, loss_of: Callable[[Experience, Prediction], Loss], batch: Experience
