@@ -14,7 +14,8 @@ from sos_lightning.evaluation.statistics import over_seeds
 Point = dict[str, Any]
 COLOURS = {
     "APA": "#0072b2",
-    "APA-fixed": "#56b4e9",
+    "APA-plain": "#56b4e9",
+    "APA-fixed": "#e69f00",
     "PPO": "#d55e00",
     "GRPO": "#009e73",
     "M2PO": "#cc79a7",
@@ -47,7 +48,7 @@ def draw(points: list[Point], pupil: float) -> str:
         axes = (figure := Figure((6, 3.8), layout="constrained")).subplots()
         for place, (method, colour) in enumerate(COLOURS.items()):
             if own := [one for one in points if one["method"] == method]:
-                x = np.array([lags.index(one["lag"]) for one in own]) + 0.03 * (place - 2)
+                x = np.array([lags.index(one["lag"]) for one in own]) + 0.03 * (place - 2.5)
                 y = 100 * np.array([one["test_by_seed"] for one in own])
                 axes.plot(x, y.mean(axis=1), color=colour, label=method, linewidth=2)
                 axes.plot(x, y, "o", color=colour, markersize=3.5, alpha=0.6)

@@ -13,7 +13,7 @@ from lightning import Callback
 from lightning.pytorch.callbacks import WeightAveraging
 from torch.testing import assert_close
 
-from sos_lightning.algorithms import APA, GRPO, GSPO, M2PO, PPO, Correction
+from sos_lightning.algorithms import APA, GRPO, GSPO, M2PO, PPO, Correction, LossInputs
 from sos_lightning.errors import UserError
 from sos_lightning.rollout import Draws, LocalSampler, Sampling, sample
 from sos_lightning.rollout.helpers import ProcessHelper
@@ -92,14 +92,24 @@ def test_values_are_read_again_from_a_lag_of_two_and_the_reference_is_always_tod
     ("kind", "lag", "about_today"),
     [(PPO, 1, False), (PPO, 2, True), (GSPO, 1, True), (M2PO, 2, False), (APA, 2, False)],
 )
-def test_only_a_loss_that_clips_is_corrected(kind, lag, about_today):
+def test_which_losses_are_weighted_and_which_clip_about_today(kind, lag, about_today):
     def gradient(cap):
         trained = module(loss=loss, correction=Correction(cap))
         return watch(trained, data(lag), 3, limit_val_batches=0).gradients[-1][0]
 
     loss = spied(kind)
-    assert torch.equal(gradient(1.001), gradient(3)) != issubclass(kind, PPO)
+    assert torch.equal(gradient(1.001), gradient(3)) == (kind is M2PO)
     assert torch.allclose(loss.last.logprobs, loss.last.old_logprobs, atol=1e-5) == about_today
+
+
+@pytest.mark.parametrize(("weigh", "weights"), [(True, [0.5, 2, 3]), (False, [1, 1, 1])])
+def test_apas_weight_is_the_capped_ratio_and_has_no_gradient(weigh, weights):
+    logprobs = torch.tensor([[0.1, 0.4, 0.8]]).log().requires_grad_()
+    sampled, ones = torch.full((1, 3), 0.2).log(), torch.ones(1, 3)
+    inputs = LossInputs(logprobs, sampled, logprobs.detach(), -ones, ones.bool(), None)
+    loss = Correction(weigh_apa=weigh).weighed(APA(1.0)(inputs), inputs)  # each residual is 1
+    loss.per_token.sum().backward()
+    assert logprobs.grad[0].tolist() == pytest.approx([2 * weight for weight in weights])
 
 
 def test_episodes_come_back_from_their_lines_as_they_were():
