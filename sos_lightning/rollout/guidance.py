@@ -1,6 +1,6 @@
 """Sample responses, and let the task put failed ones back on track."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
@@ -27,8 +27,12 @@ def find_successes(
     repairs: int,
     sampler: Sampler | None = None,
     version: int = 0,
+    note: Callable[[Mapping[str, Sequence[float | None]]], None] = lambda metrics: None,
 ) -> list[Success | None]:
-    """For each row, a response that scores above `threshold`, after at most so many `repairs`."""
+    """For each row, a response that scores above `threshold`, after at most so many `repairs`.
+
+    `note` is told the task's metrics of the first attempts.
+    """
     tokenizer = policy.tokenizer
     found: list[Success | None] = [None] * len(rows)
     hinted: dict[int, list[Segment]] = {
@@ -40,8 +44,10 @@ def find_successes(
         if not episodes:
             return {}
         texts = dict(zip(episodes, own_texts(policy, [*episodes.values()]), strict=True))
-        scores = checked_scores(task, [*episodes.values()], [*texts.values()]).values
-        for index, score in zip(episodes, scores, strict=True):
+        scores = checked_scores(task, [*episodes.values()], [*texts.values()])
+        if not repaired:
+            note(scores.metrics)
+        for index, score in zip(episodes, scores.values, strict=True):
             if score is not None and score > threshold:
                 found[index] = Success(episodes[index].sequences(), repaired)
         return {index: text for index, text in texts.items() if found[index] is None}

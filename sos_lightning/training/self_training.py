@@ -106,6 +106,12 @@ class SelfTrainingDataModule(DemonstrationDataModule):
                 self.repairs,
                 sampler,
                 version=0 if self.fixed else module.global_step,
+                note=lambda metrics: module.train_means.add(
+                    {
+                        f"rollout/{name}": [value for value in values if value is not None]
+                        for name, values in metrics.items()
+                    }
+                ),
             )
         module.train_means.add(
             {

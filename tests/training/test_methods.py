@@ -89,6 +89,8 @@ def test_star_trains_on_successes_alone_and_reward_rises():
         for response in batch.responses:
             assert response.count(1) / sum(token != 0 for token in response) > 0.3
     assert seen.rounds[-1]["val/reward"] > seen.rounds[0]["val/reward"] + 0.4
+    first = next(one for one in seen.rounds if "rollout/kept" in one)
+    assert first["rollout/kept"] < first["rollout/any_a"] < 1  # of every attempt, kept or not
 
 
 def test_star_with_a_fixed_sampler_learns_from_that_model_whatever_the_policy(tmp_path):

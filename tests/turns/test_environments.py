@@ -11,6 +11,7 @@ import weakref
 import pytest
 
 from sos_lightning.errors import UserError
+from sos_lightning.files.records import Record
 from sos_lightning.tasks.text import FunctionReward, Limits, TextTask
 from tests.text.chats import read
 from tests.turns import scripts
@@ -260,3 +261,21 @@ def test_an_environment_that_is_at_fault_stops_the_run_with_the_cause(environmen
 
     with pytest.raises(UserError, match=cause):
         run()
+
+
+def test_such_a_template_teaches_the_marker_that_follows_each_turn():
+    template = (
+        "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}"
+        "{% for call in m.tool_calls or [] %}{{ call.function | tojson }}{% endfor %}{% endfor %}"
+        "{% if add_generation_prompt %}<|assistant|>{% endif %}"
+    )
+    tokenizer = scripts.tokenizer(template, ["<|user|>", "<|assistant|>", "<|tool|>"])
+    calling = {"role": "assistant", "tool_calls": [{"name": "f", "arguments": {}}]}
+    turns = [calling, {"role": "tool", "content": "1"}, {"role": "assistant", "content": "one"}]
+    task = TextTask()
+    (whole,) = task.examples(
+        task._rows([Record("", {"prompt": "Go.", "completion": turns})]), tokenizer
+    )
+    taught = [token for token, own in zip(whole.response, whole.learned, strict=True) if own]
+    assert tokenizer.decode(taught) == '{"name": "f", "arguments": {}}<|tool|>one<|user|>'
+    assert tokenizer.decode(task.end_tokens(tokenizer)) == "<|user|><|tool|><|endoftext|>"

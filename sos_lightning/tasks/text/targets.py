@@ -90,7 +90,7 @@ def _written(
         if _thinks_twice(template.opening + text, reply):
             lost = None
         elif not (lost := _lost(template, reply, text)):
-            return text, template.ends[end[0] if end else next(iter(template.ends))]
+            return text, template.ends[end[0]] if end else template.usual_end(reply)
     if lost:
         raise UserError(f"the chat template drops {lost}, so it cannot be learned")
     raise UserError(

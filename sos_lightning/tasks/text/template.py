@@ -147,8 +147,26 @@ class Template:
             ]
             if ends and {*after_call}.isdisjoint(ends + eos):
                 ends += after_call[-1:]
+        ends = ends or [*self._openers.values()]
         require(ends + eos, "neither the chat template nor the tokenizer has an end token")
         return {str(self.tokenizer.convert_ids_to_tokens(token)): token for token in ends + eos}
+
+    def usual_end(self, reply: Message) -> int:
+        """For a reply that the template does not close."""
+        return self._openers.get("tool_calls" in reply, next(iter(self.ends.values())))
+
+    @cached_property
+    def _openers(self) -> dict[bool, int]:
+        """GLM ends a turn with the marker of the next: a user's, or after a call a tool's."""
+        found = {}
+        for calls, role in () if self.closing.strip() else ((False, "user"), (True, "tool")):
+            with suppress(UserError):
+                reply = _with_calls(_CALL, self._calls_as_text) if calls else turn("assistant", "a")
+                before = self._trial(reply)
+                text = self.apply([*self.system, turn("user", "a"), reply, turn(role, "a")])
+                rest = text.removeprefix(before).lstrip() if text.startswith(before) else ""
+                found |= {calls: at for mark, at in self.markers.items() if rest.startswith(mark)}
+        return found
 
     @cached_property
     def markers(self) -> dict[str, int]:
