@@ -1,4 +1,4 @@
-"""For responses that older weights sampled: corrections for PPO and APA, and a loss made for them."""
+"""For older weights' responses: corrections for PPO and APA, and a loss made for them."""
 
 from dataclasses import dataclass
 

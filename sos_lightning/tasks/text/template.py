@@ -158,14 +158,15 @@ class Template:
     @cached_property
     def _openers(self) -> dict[bool, int]:
         """GLM ends a turn with the marker of the next: a user's, or after a call a tool's."""
-        found = {}
+        found: dict[bool, int] = {}
         for calls, role in () if self.closing.strip() else ((False, "user"), (True, "tool")):
             with suppress(UserError):
                 reply = _with_calls(_CALL, self._calls_as_text) if calls else turn("assistant", "a")
                 before = self._trial(reply)
                 text = self.apply([*self.system, turn("user", "a"), reply, turn(role, "a")])
                 rest = text.removeprefix(before).lstrip() if text.startswith(before) else ""
-                found |= {calls: at for mark, at in self.markers.items() if rest.startswith(mark)}
+                if marker := next(filter(rest.startswith, self.markers), None):
+                    found[calls] = self.markers[marker]
         return found
 
     @cached_property
