@@ -50,7 +50,7 @@ def seconds(given: dict[str, Any], task: Task, new_tokens: int | None) -> float:
         whiten=False,
         sampling=Sampling(max_new_tokens=new_tokens),
         optimizer=ADAMW,
-        micro_batch_tokens=1400,
+        micro_batch_tokens=4096,  # one pass, as TRL makes
     )
     data = RolloutDataModule(size.rollouts, size.batch_size, 1, size.group_size, source="given")
     ends = fit(given, module, data, size.rounds).ends
