@@ -18,7 +18,7 @@ from sos_lightning.files.atomic import write_json, write_jsonl
 from sos_lightning.runs.provenance import provenance
 
 OURS, TURNS = turns_ours.__name__, 10
-FULL = work.Round(rollouts=8, batch_size=8, new_tokens=24, rounds=1, timed=1, group_size=4)
+FULL = work.Round(rollouts=8, batch_size=8, new_tokens=24, rounds=2, timed=1, group_size=4)
 TOY = work.Round(rollouts=2, batch_size=2, new_tokens=4, rounds=1, timed=1, group_size=2)
 
 
