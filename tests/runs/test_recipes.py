@@ -33,7 +33,8 @@ def test_a_recipe_runs_every_stage_quietly_and_says_where_things_are(smoke):
     folder, done = smoke
     assert done.returncode == 0, done.stderr
     cut = r"warning: .* longer than the context of 64 tokens"  # which the recipe sets, for speed
-    expected = re.compile(f"step |working |The model runs on |{cut}")
+    flat = "warning: No trained model did better"  # true of so few steps
+    expected = re.compile(f"step |working |The model runs on |{cut}|{flat}")
     assert not [line for line in done.stderr.splitlines() if not expected.match(line)]
     assert "\r" not in done.stdout + done.stderr
     assert re.search(r"\nbefore +\d.*\nafter +\d", done.stdout)
