@@ -33,7 +33,7 @@ def test_a_recipe_runs_every_stage_quietly_and_says_where_things_are(smoke):
     folder, done = smoke
     assert done.returncode == 0, done.stderr
     cut = r"warning: .* longer than the context of 64 tokens"  # which the recipe sets, for speed
-    flat = "warning: No trained model did better"  # true of so few steps
+    flat = "warning: (No trained model did better|Round 5: Every reward is 0)"  # it solves nothing
     expected = re.compile(f"step |working |The model runs on |{cut}|{flat}")
     assert not [line for line in done.stderr.splitlines() if not expected.match(line)]
     assert "\r" not in done.stdout + done.stderr
