@@ -37,8 +37,8 @@ class Episodes:
     def measures(self) -> dict[str, Sequence[float]]:
         """One value an episode that it applies to, under the names that are logged."""
         return {
-            "reward": _present(self.scores.values),
-            **{name: _present(values) for name, values in self.scores.metrics.items()},
+            "reward": present(self.scores.values),
+            **{name: present(values) for name, values in self.scores.metrics.items()},
             "length": [len(response) for response in self.samples.responses],
             "truncated": [episode.cut_off for episode in self.each],
             "unscored": [value is None for value in self.scores.values],
@@ -187,7 +187,7 @@ def checked_scores(task: Task, episodes: Sequence[Episode], texts: Sequence[str]
     )
     for key, values in {"score": scores.values, **scores.metrics}.items():
         require(len(values) == count, f"{name} gave {len(values)} {key}s for {count} rows")
-        finite = all(map(math.isfinite, _present(values)))
+        finite = all(map(math.isfinite, present(values)))
         require(finite, f"{name} gave a {key} that is not finite")
     require(
         len(scores.unshaped) in (0, count),
@@ -207,7 +207,7 @@ def checked_scores(task: Task, episodes: Sequence[Episode], texts: Sequence[str]
     return replace(scores, values=totals(scores.values), unshaped=totals(scores.unshaped))
 
 
-def _present(values: Sequence[float | None]) -> list[float]:
+def present(values: Sequence[float | None]) -> list[float]:
     return [value for value in values if value is not None]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from sos_lightning.models.policy import Policy
-from sos_lightning.rollout.episodes import checked_scores, own_texts, unroll
+from sos_lightning.rollout.episodes import checked_scores, own_texts, present, unroll
 from sos_lightning.rollout.protocol import Sampler
 from sos_lightning.rollout.sampler import Sampling
 from sos_lightning.tasks import Episode, Example, Row, Segment, Task
@@ -27,7 +27,7 @@ def find_successes(
     repairs: int,
     sampler: Sampler | None = None,
     version: int = 0,
-    note: Callable[[Mapping[str, Sequence[float | None]]], None] = lambda metrics: None,
+    note: Callable[[Mapping[str, Sequence[float]]], None] = lambda metrics: None,
 ) -> list[Success | None]:
     """For each row, a response that scores above `threshold`, after at most so many `repairs`.
 
@@ -46,7 +46,7 @@ def find_successes(
         texts = dict(zip(episodes, own_texts(policy, [*episodes.values()]), strict=True))
         scores = checked_scores(task, [*episodes.values()], [*texts.values()])
         if not repaired:
-            note(scores.metrics)
+            note({name: present(values) for name, values in scores.metrics.items()})
         for index, score in zip(episodes, scores.values, strict=True):
             if score is not None and score > threshold:
                 found[index] = Success(episodes[index].sequences(), repaired)

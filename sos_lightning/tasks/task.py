@@ -152,11 +152,17 @@ class Task(ABC):
         """The demonstrations as tokens. A row may give several, or none."""
         texts = [self.demonstration(row) for row in rows]
         encoded = tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
-        wholes = (
-            Example(self.prompt(row, tokenizer), [*tokens, tokenizer.eos_token_id])
-            for row, tokens in zip(rows, encoded, strict=True)
-        )
-        return [part for whole in wholes for part in self.in_windows(whole, tokenizer)]
+        examples = []
+        for row, text, tokens in zip(rows, texts, encoded, strict=True):
+            end = [] if self.breaks_off(row, text) else [tokenizer.eos_token_id]
+            examples += self.in_windows(
+                Example(self.prompt(row, tokenizer), tokens + end), tokenizer
+            )
+        return examples
+
+    def breaks_off(self, row: Row, demonstration: str) -> bool:
+        """True if it is unfinished, and so must not teach a model to end there."""
+        return False
 
     def in_windows(self, whole: Example, tokenizer: PreTrainedTokenizerBase) -> list[Example]:
         """A given response, in the segments that a model would have written it in."""

@@ -107,10 +107,7 @@ class SelfTrainingDataModule(DemonstrationDataModule):
                 sampler,
                 version=0 if self.fixed else module.global_step,
                 note=lambda metrics: module.train_means.add(
-                    {
-                        f"rollout/{name}": [value for value in values if value is not None]
-                        for name, values in metrics.items()
-                    }
+                    {f"rollout/{name}": values for name, values in metrics.items()}
                 ),
             )
         module.train_means.add(

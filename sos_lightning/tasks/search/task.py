@@ -153,19 +153,12 @@ class SearchTask(Task):
             return Sequel(cut_off=True)
         return Sequel(windows.next_context(self.text, tokenizer, prompt, window))
 
-    def examples(self, rows: Sequence[Row], tokenizer: PreTrainedTokenizerBase) -> list[Example]:
+    def breaks_off(self, row: Row, demonstration: str) -> bool:
         if self.window is None:
-            return super().examples(rows, tokenizer)
-        examples = []
-        for row in rows:
-            problem, response = self.puzzle.problem(row), self.demonstration(row)
-            tokens = tokenizer.encode(response, add_special_tokens=False, verbose=False)
-            # A trace that only breaks off must not teach a model to end there.
-            events = self.text.read(problem, self.trace(problem, response))
-            if any(isinstance(event, GiveUp) or is_goal(event) for event in events):
-                tokens.append(tokenizer.eos_token_id)
-            examples += self.in_windows(Example(self.prompt(row, tokenizer), tokens), tokenizer)
-        return examples
+            return False
+        problem = self.puzzle.problem(row)
+        events = self.text.read(problem, self.trace(problem, demonstration))
+        return not any(isinstance(event, GiveUp) or is_goal(event) for event in events)
 
     def in_windows(self, whole: Example, tokenizer: PreTrainedTokenizerBase) -> list[Example]:
         if self.window is None:
