@@ -1,6 +1,6 @@
 # Teach a new 1.3M-parameter model short stretches of the systematic search, from all its levels.
 seed_everything: 0
-trainer: {max_steps: 14000, check_val_every_n_epoch: 10}  # an epoch is a round
+trainer: {max_steps: 10000, check_val_every_n_epoch: 10}  # an epoch is a round
 checkpoint: {monitor: val/loss, every_n_rounds: 2}
 model:
   class_path: sos_lightning.training.SupervisedModule

@@ -7,7 +7,7 @@ stages:
     largest: [99, 99, 99, 99, 99, 99, 99, 99, 99, 13]
     # The targets of the public four-number test set, of the five-number one, and the Game of 24's.
     held-out-targets: [14, 39, 41, 57, 62, 81, 87, 89, 96, 43, 48, 51, 68, 73, 80, 92, 95, 98, 24]
-    count: 336000
+    count: 240000
     held-out-count: 100
     strategy: systematic
     teacher-options: {budget: 32, skip: 0.2, late: 0.35, leave: 0.25}
