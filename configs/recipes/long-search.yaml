@@ -1,7 +1,7 @@
 # One model for three to seven numbers, whose search goes on for as long as its budget lets it.
 seed: 0
 stages:
-  stretches:
+  stretches: &generate
     command: generate
     numbers: [3, 4, 4, 4, 4, 5, 5, 5, 6, 6]
     largest: [99, 99, 99, 99, 99, 99, 99, 99, 99, 13]
@@ -19,3 +19,15 @@ stages:
     config: long-search/basics
     seed_everything: ${seed}
     data.source: ${out}/stretches
+  searches:
+    <<: *generate
+    count: 22400
+    teacher-options: {budget: 64, skip: 0.2, late: 0.1, leave: 0.03}
+    seed: 1${seed}  # other problems
+    out: ${out}/searches
+  settle:
+    command: fit
+    config: long-search/settle
+    seed_everything: ${seed}
+    data.source: ${out}/searches
+    model.policy.path: ${out}/basics/model

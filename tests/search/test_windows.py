@@ -197,9 +197,37 @@ def test_a_model_records_its_window_and_later_stages_follow_it():
         ({"window": 1}, "window must be above 1"),
         ({"window": 40, "budget": None}, "needs a budget"),
         ({"window": 40, "dialect": "paper"}, "cannot be cut back"),
+        ({"max_windows": 2}, "needs a window"),
+        ({"window": 40, "max_windows": 1}, "max_windows must be"),
         ({"window": 300}, "passes the model's context of 200"),
     ],
 )
 def test_a_window_that_cannot_work_is_refused(options, cause):
     with pytest.raises(UserError, match=cause):
         CountdownTask(**options).check_rows([], None, 200)
+
+
+def test_a_search_that_max_windows_stops_is_paused_and_has_not_failed():
+    task = CountdownTask(budget=150, window=40, max_windows=2, repeat_cost=0.1)
+    policy, row = new_policy(task), demonstrated(task, "blind", HARD)
+    reciter = Reciter(policy.tokenizer.encode(task.demonstration(row)), 40)
+    episodes = play(policy, task, [row], Sampling(), [0], reciter)
+    (episode,) = episodes.each
+    assert episode.cut_off
+    assert episode.unanswered == task.examples([row], policy.tokenizer)[2].prompt
+    assert task.estimates_cut_off
+    assert sum(episodes.scores.step_rewards[0].values()) > -0.5  # a failure would pay about 14
+    assert task.card([], {})["budget"] == 150
+
+
+def test_under_a_window_no_model_is_taught_to_give_up_at_the_budget():
+    task, whole = CountdownTask(budget=150, window=60), CountdownTask(budget=150)
+    tokenizer, out_of_steps = task.tokenizer(), demonstrated(task, "blind", HARD)
+    out_of_moves = demonstrated(task, "blind", Problem((1, 2, 3), 100))
+
+    def ending(task, row):
+        return tokenizer.decode(task.examples([row], tokenizer)[-1].response[-2:]).split()
+
+    given_up = ["fail", tokenizer.eos_token]
+    assert ending(whole, out_of_steps) == ending(task, out_of_moves) == given_up
+    assert ending(task, out_of_steps) == out_of_steps["search_path"].split()[-3:-1]

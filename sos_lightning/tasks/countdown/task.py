@@ -29,6 +29,8 @@ class CountdownTask(SearchTask):
         product_features: A new model's token features also make multiplication a rotation.
         window: When a search fills so many tokens, it goes on from the problem and the steps that
             are still open, until the budget ends it. By default as the starting model does.
+        max_windows: Training and validation stop a search after so many windows, to save time. That
+            is no failure: RL estimates the rest. The model records only its budget.
     """
 
     def __init__(
@@ -42,6 +44,7 @@ class CountdownTask(SearchTask):
         repeat_cost: float = 0.0,
         product_features: bool = False,
         window: int | None = None,
+        max_windows: int | None = None,
     ) -> None:
         super().__init__(
             "countdown",
@@ -52,6 +55,7 @@ class CountdownTask(SearchTask):
             slip_cost=slip_cost,
             repeat_cost=repeat_cost,
             window=window,
+            max_windows=max_windows,
         )
         self.target = target
         self.divisor_features = divisor_features

@@ -10,12 +10,12 @@ from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any, Literal
 
-from sos_lightning.errors import UserError, require, require_chance
+from sos_lightning.errors import UserError, require, require_chance, require_whole
 from sos_lightning.tasks.episode import Episode, Example, Sequel
 from sos_lightning.tasks.puzzles import DEFAULT
 from sos_lightning.tasks.search import windows
 from sos_lightning.tasks.search.coverage import widened
-from sos_lightning.tasks.search.events import GiveUp, is_goal
+from sos_lightning.tasks.search.events import GiveUp, Visit, is_goal
 from sos_lightning.tasks.search.loading import load_puzzle
 from sos_lightning.tasks.search.problem_files import read_problems
 from sos_lightning.tasks.search.repair import guide
@@ -57,6 +57,8 @@ class SearchTask(Task):
             in whatever way, pays it for each step of the budget that reached no new state legally.
         window: When a search fills so many tokens, it goes on from the problem and the steps that
             are still open, until the budget ends it. By default as the starting model does.
+        max_windows: Training and validation stop a search after so many windows, to save time. That
+            is no failure: RL estimates the rest. The model records only its budget.
     """
 
     def __init__(
@@ -70,6 +72,7 @@ class SearchTask(Task):
         slip_cost: float = 0.0,
         repeat_cost: float = 0.0,
         window: int | None = None,
+        max_windows: int | None = None,
     ) -> None:
         self.puzzle = load_puzzle(puzzle, puzzle_options)
         self._follows_model = not dialect
@@ -89,12 +92,16 @@ class SearchTask(Task):
         self.suboptimal = suboptimal
         self.metrics = self.puzzle.grading.metrics
         require(window is None or window > 1, f"window must be above 1, not {window}")
+        if max_windows is not None:  # The critic learns its values after a cut from the second.
+            require_whole("max_windows", max_windows, 2)
+        self.max_windows = max_windows
         self._cut_at(window)
 
     def _cut_at(self, window: int | None) -> None:
         if window is not None:
             require(self.budget, "a search with a window needs a budget: nothing else ends it")
-            self.window, self.max_segments = window, sys.maxsize
+            self.window, self.max_segments = window, self.max_windows or sys.maxsize
+            self.estimates_cut_off, self.needs_end = bool(self.max_windows), not self.max_windows
 
     def _spell_in(self, dialect: str) -> None:
         self.dialect, self.text = dialect, self.puzzle.dialects[dialect]
@@ -137,21 +144,10 @@ class SearchTask(Task):
     ) -> Sequence[Sequel]:
         if self.window is None:
             return super().follow(episodes, tokenizer)
-        return [self._after_window(episode, tokenizer) for episode in episodes]
-
-    def _after_window(self, episode: Episode, tokenizer: PreTrainedTokenizerBase) -> Sequel:
-        last = episode.segments[-1]
-        if last.ended:
-            return Sequel()
-        prompt, window = self.prompt(episode.row, tokenizer), last.context + last.response
-        before, after = (
-            len(self.text.steps.findall(tokenizer.decode(tokens[len(prompt) :])))
-            for tokens in (last.context, window)
-        )
-        episode.state = (episode.state or 0) + after - before  # its steps so far
-        if max(episode.state, len(episode.segments)) > (self.budget or 0):  # it may write no step
-            return Sequel(cut_off=True)
-        return Sequel(windows.next_context(self.text, tokenizer, prompt, window))
+        return [
+            windows.follow(self.text, tokenizer, self.prompt(e.row, tokenizer), e, self.budget or 0)
+            for e in episodes
+        ]
 
     def breaks_off(self, row: Row, demonstration: str) -> bool:
         if self.window is None:
@@ -166,6 +162,7 @@ class SearchTask(Task):
         return windows.in_windows(self.text, tokenizer, whole, self.window)
 
     def check_rows(self, rows: Rows, tokenizer: PreTrainedTokenizerBase, context: int) -> None:
+        require(self.window or not self.max_windows, "max_windows needs a window")
         if self.window is not None:
             self.text.still_open("")  # refuses a dialect that has no such rule
             require(
@@ -239,7 +236,12 @@ class SearchTask(Task):
                 f"problem {self.puzzle.key(problem)} has no trace to train on: "
                 "make traces with `sos-lightning generate --problems`"
             )
-        return self.puzzle.dialects.after_prompt(problem, row["search_path"], self.dialect)
+        text = self.puzzle.dialects.after_prompt(problem, row["search_path"], self.dialect)
+        if self.window and (row.get("explored") or 0) >= (self.budget or 0):
+            # A model that sees one window cannot count its steps, and would give up at random.
+            ending = self.text.write(problem, [Visit(self.puzzle.start(problem), ()), GiveUp()])
+            return text.removesuffix(f" {ending.split()[-1]}")
+        return text
 
     def step_ends(self, response: str, tokens: Sequence[str]) -> list[int]:
         return self.text.step_ends(response, tokens)
@@ -278,7 +280,8 @@ class SearchTask(Task):
         costs = defaultdict(float, dict.fromkeys(verdict.slipped, self.slip_cost))
         for step in verdict.repeated:
             costs[step] += self.repeat_cost
-        if self.budget and not verdict.solved:
+        is_paused = self.max_windows and verdict.stopped == "token limit"
+        if self.budget and not (verdict.solved or is_paused):
             # However it fails, only finding new states spares a search this. Repeats have paid.
             settled = sum(step < self.budget for step in {*verdict.fresh, *verdict.repeated})
             costs[verdict.explored] += self.repeat_cost * (self.budget - settled)

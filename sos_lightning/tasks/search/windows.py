@@ -11,12 +11,33 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from sos_lightning.tasks.episode import Example
+from sos_lightning.tasks.episode import Episode, Example, Sequel
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
     from sos_lightning.tasks.search.dialect import Dialect
+
+
+def follow(
+    dialect: Dialect,
+    tokenizer: PreTrainedTokenizerBase,
+    prompt: list[int],
+    episode: Episode,
+    budget: int,
+) -> Sequel:
+    """What comes after an episode's latest window. Its `state` counts its steps."""
+    if (last := episode.segments[-1]).ended:
+        return Sequel()
+    window = last.context + last.response
+    before, after = (
+        len(dialect.steps.findall(tokenizer.decode(tokens[len(prompt) :])))
+        for tokens in (last.context, window)
+    )
+    episode.state = (episode.state or 0) + after - before
+    if max(episode.state, len(episode.segments)) > budget:  # A window may hold no step.
+        return Sequel(cut_off=True)
+    return Sequel(next_context(dialect, tokenizer, prompt, window))
 
 
 def next_context(
