@@ -22,6 +22,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         help="a run, a stage, an `evaluate --out` file, or a folder of them",
     )
     add("--out", type=Path, help="a .html file for the page, or .svg for the figure")
+    add("--by-budget", action="store_true", help="the figure shows accuracy against steps")
     add("--keep", type=Path, metavar="DIR", help="copy what a report and a rerun need to here")
     parsed = parser.parse_args(arguments)
     require(parsed.out or parsed.keep, "give --out for a report, or --keep for the records")
@@ -32,7 +33,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 def execute(parsed: argparse.Namespace) -> dict[str, Any]:
     if parsed.out:
-        write_report(parsed.folders, parsed.out)
+        write_report(parsed.folders, parsed.out, parsed.by_budget)
         print(f"The report is in {parsed.out}")
     if parsed.keep:
         keep_records(parsed.folders, parsed.keep)

@@ -13,7 +13,7 @@ from sos_lightning.errors import require
 from sos_lightning.evaluation.solving import Solution, keep_trying, shipped_model
 from sos_lightning.tasks.search import Puzzle, load_puzzle, view
 from sos_lightning.tasks.search.problem_files import parse_problem, read_problems
-from sos_lightning.tasks.search.tree import show_grid, show_tree
+from sos_lightning.tasks.search.tree import MOST_UNFOLDED, show_grid, show_tree
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -43,6 +43,8 @@ def execute(parsed: argparse.Namespace) -> dict[str, Any]:
     if parsed.paper:
         print(printable(puzzle.dialects.convert(problem, line["trace"], "paper")))
     else:
+        if line["explored"] > MOST_UNFOLDED and not tree.grid:
+            tree.fold()
         drawn = show_grid(tree) if tree.grid else show_tree(tree)
         print(printable("\n".join(filter(None, [tree.picture, drawn, tree.ending]))))
     print(printable(_verdict(puzzle, problem, solution)))

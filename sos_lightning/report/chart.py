@@ -8,7 +8,7 @@ from math import ceil
 import numpy as np
 
 SWAP_KEY = "◇ reference swap, with its update"
-_MOST_POINTS, _MOST_SWAPS = 200, 40
+MOST_POINTS, _MOST_SWAPS = 200, 40
 
 Line = list[tuple[float, float, float]]
 """One seed's points, as what they are counted in, x and y."""
@@ -40,7 +40,7 @@ class Series:
     def band(self) -> Band:
         lines = [np.array(line, dtype=float).T for line in self.lines]
         every = np.unique(np.concatenate([line[0] for line in lines]))
-        counts = np.append(every[: -1 : ceil(len(every) / _MOST_POINTS)], every[-1])
+        counts = np.append(every[: -1 : ceil(len(every) / MOST_POINTS)], every[-1])
         x, y = (
             np.array([np.interp(counts, line[0], line[axis], np.nan, np.nan) for line in lines])
             for axis in (1, 2)
@@ -57,7 +57,7 @@ class Chart:
     series: list[Series]
     percent: bool = False
     unit: str = "update"
-    """What the points are counted in. A `budget` is drawn as stairs, and `k =` doubles along x."""
+    """What the points are counted in. `budget` and `k =` have a log scale."""
 
     @cached_property
     def marked(self) -> list[Series]:

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from math import isfinite
 
-from sos_lightning.report.chart import Chart, Line, Series
+import numpy as np
+
+from sos_lightning.report.chart import MOST_POINTS, Chart, Line, Series
 from sos_lightning.report.labels import SHARES, TEACHER, kind, rule
 from sos_lightning.report.reading import Stage, pick
 from sos_lightning.report.trials import Trial, best_taught, by_problem_set, split
@@ -62,7 +64,7 @@ def accuracy_against_budget(trials: Sequence[Trial]) -> list[Chart]:
         if budgets := [int(budget) for *_, found in curves for own in found for budget in own]:
             series: list[Series] = []
             for label, colour, found in curves:
-                lines = [_staircase(curve, max(budgets) + 1) for curve in found]
+                lines = [_staircase(curve, min(budgets), max(budgets) + 1) for curve in found]
                 dashes = sum(earlier.colour == colour for earlier in series)
                 series += [Series(label, colour, lines, dashes)] if lines else []
             title = f"Accuracy against the step budget: {problems}"
@@ -124,12 +126,14 @@ def _swaps(trial: Trial) -> list[float]:
     return sorted({new[0] for own in counts for old, new in pairwise(own) if new[2] > old[2]})
 
 
-def _staircase(curve: Mapping[str, float], end: int) -> Line:
-    """A point for every budget, so that seeds can be averaged."""
-    line: Line = [(0, 0, 0)]
-    for budget in range(1, end + 1):
-        line.append((budget, budget, curve.get(str(budget), line[-1][2])))
-    return line
+def _staircase(curve: Mapping[str, float], first: int, end: int) -> Line:
+    """At the same budgets for every seed, so that they can be averaged."""
+    spread = np.geomspace(max(first - 1, 1), end, MOST_POINTS).round()
+    budgets = range(max(first - 1, 1), end + 1) if end <= MOST_POINTS else np.unique(spread)
+    return [
+        (int(at), int(at), max((rate for k, rate in curve.items() if int(k) <= at), default=0))
+        for at in budgets
+    ]
 
 
 def _by_count(rates: Mapping[str, float]) -> Line:

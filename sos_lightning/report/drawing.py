@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
 from textwrap import fill
 from typing import Any, cast
 
@@ -16,7 +17,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 from matplotlib.transforms import offset_copy
 
 from sos_lightning.report.chart import Chart, Series
@@ -94,12 +95,15 @@ def draw_figure(charts: Sequence[Chart]) -> str:
     legends = [[fill(_printable(text), _CHARACTERS) for text in texts] for texts in legends]
     lines = max(sum(text.count("\n") + 1 for text in texts) for texts in legends)
     with _styled("figure"):
-        size = _WIDTH * len(charts) / 72, (_HEIGHT + _LEGEND_LINE * (lines + 3)) / 72
+        columns = len(charts) if len(charts) < 4 else 2
+        rows = ceil(len(charts) / columns)
+        size = _WIDTH * columns / 72, (_HEIGHT + _LEGEND_LINE * (lines + 3)) * rows / 72
         figure = Figure(size, layout="constrained")
         for place, (chart, texts) in enumerate(zip(charts, legends, strict=True)):
-            axes = figure.add_subplot(1, len(charts), place + 1)
+            axes = figure.add_subplot(rows, columns, place + 1)
             room = _plot(axes, chart, f"chart{place}")
-            axes.set_title(_printable(chart.title), color="#111827", pad=10 + room)
+            title = fill(_printable(chart.title), _CHARACTERS)
+            axes.set_title(title, color="#111827", pad=10 + room)
             keys = [Line2D([], [], **_look(series)) for series in chart.series]
             keys += [Line2D([], [], visible=False)] * (len(texts) - len(keys))
             axes.legend(keys, texts, loc="upper left", bbox_to_anchor=(-0.1, -0.26))
@@ -119,8 +123,11 @@ def _plot(axes: Axes, chart: Chart, name: str) -> int:
         look |= {"marker": "o", "markersize": 3.5, "markevery": 1 if chart.unit == "k =" else [-1]}
         axes.plot(band.x, band.mean, gid=f"{gid}-mean", linewidth=1.8, clip_on=False, **look)
     axes.set_xlabel(chart.x_label)
-    if chart.unit == "k =":
-        axes.set_xscale("log", base=2)
+    if chart.unit != "update":
+        axes.set_xscale("log", base=2 if chart.unit == "k =" else 10)
+        if chart.unit == "budget":
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+            axes.xaxis.set_minor_formatter("")
         axes.xaxis.set_major_formatter("{x:g}")
     elif not chart.x_label.startswith("KL"):
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))

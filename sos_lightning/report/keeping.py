@@ -15,7 +15,7 @@ from sos_lightning.runs.results import RESULTS, read_results, write_results
 from sos_lightning.runs.sweep import SWEEP
 
 MOST_SAMPLES = 12
-_NEWLY_SOLVED, _LOST, _SEARCHES = 12, 4, 20
+_NEWLY_SOLVED, _LOST, _SEARCHES, _MOST_STEPS = 12, 4, 20, 250
 
 
 def keep_records(folders: Sequence[str | Path], out: str | Path) -> None:
@@ -50,7 +50,10 @@ def _results(run: Run) -> dict[str, Any]:
 
 
 def _telling_problems(stages: Sequence[Stage]) -> dict[Stage, list[int]]:
-    """Whose searches to keep: those that later models newly solve, then lose, then the first."""
+    """Whose searches to keep: those that later models newly solve, then lose, then the first.
+
+    A problem on which any search is long would take too much room.
+    """
     peers: dict[str, dict[Stage, list[float | None]]] = {}
     for stage in stages:
         if stage.searches and stage.outcomes:
@@ -58,6 +61,11 @@ def _telling_problems(stages: Sequence[Stage]) -> dict[Stage, list[int]]:
     chosen: dict[Stage, list[int]] = {}
     for scores in peers.values():
         rows = dict(enumerate(zip(*scores.values(), strict=True), 1))
+        rows = {
+            number: own
+            for number, own in rows.items()
+            if all(s.searches.get(number, {}).get("explored", 0) <= _MOST_STEPS for s in scores)
+        }
         gained = [number for number, own in rows.items() if any(own) and not own[0]]
         lost = [number for number, own in rows.items() if own[0] and not all(own)]
         numbers = dict.fromkeys([*gained[:_NEWLY_SOLVED], *lost[:_LOST], *rows])
@@ -68,12 +76,16 @@ def _telling_problems(stages: Sequence[Stage]) -> dict[Stage, list[int]]:
 def _record(stage: Stage, problems: Sequence[int]) -> dict[str, Any]:
     provenance, outcomes = stage.output / PROVENANCE, stage.outcomes
     metrics = [{k: v for k, v in row.items() if _is_kept(k)} for row in stage.metrics]
+    searches = stage.record.get("searches") or {
+        number: {key: value for key, value in stage.searches[number].items() if key != "segments"}
+        for number in problems
+    }
     parts = {
         "config": stage.config,
         "provenance": read_json(provenance) if provenance.is_file() else None,
         "metrics": metrics,
         "samples": stage.samples[:MOST_SAMPLES],
-        "searches": stage.record.get("searches") or {n: stage.searches[n] for n in problems},
+        "searches": searches,
         "outcomes": outcomes
         and {
             "problems": outcomes.problems,

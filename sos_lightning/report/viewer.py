@@ -15,7 +15,7 @@ from sos_lightning.tasks import Row
 from sos_lightning.tasks.search import view
 from sos_lightning.tasks.search.tree import Tree
 
-MOST_PROBLEMS, MOST_SEARCHES, MOST_STEPS = 5_000, 40_000, 500
+MOST_PROBLEMS, MOST_SEARCHES, MOST_STEPS, MOST_UNFOLDED = 5_000, 40_000, 5_000, 500
 
 Column = tuple[str, Stage]
 """A model's label, and the stage that holds its answers."""
@@ -61,6 +61,7 @@ def _search_set(name: str, columns: Sequence[Column], most: int) -> dict[str, An
         searches = {}
         for number, line in islice(stage.searches.items(), most):
             tree = view(line, MOST_STEPS)
+            tree.fold(after=MOST_UNFOLDED)
             searches[number] = _search(line, tree)
             searches[number]["taught"] = None if stage.had_hindsight else line.get("teacher_solved")
             if number not in problems and stage.puzzle:

@@ -24,13 +24,16 @@ from sos_lightning.tasks.transcripts import said
 _SCRIPTS = ("page.js", "charts.js", "tree.js", "viewer.js")
 
 
-def write_report(folders: Sequence[str | Path], out: str | Path) -> None:
-    """Write the page about these runs to a `.html` file, or their learning curves to a `.svg`."""
+def write_report(folders: Sequence[str | Path], out: str | Path, by_budget: bool = False) -> None:
+    """Write the page about these runs to a `.html` file, or a figure to a `.svg`.
+
+    That shows their learning curves, or with `by_budget` their accuracy against the step budget.
+    """
     out = Path(out)
     check_suffix(out)
     paths = [Path(folder) for folder in folders]
     groups = read_groups(paths)
-    text = _figure(groups) if out.suffix == ".svg" else _page(groups, title(paths))
+    text = _figure(groups, by_budget) if out.suffix == ".svg" else _page(groups, title(paths))
     with atomic_file(out) as handle:
         handle.write(text.encode(errors="replace"))  # a model can write half a character
 
@@ -77,8 +80,12 @@ def _page(groups: Sequence[Group], title: str) -> str:
     )
 
 
-def _figure(groups: Sequence[Group]) -> str:
+def _figure(groups: Sequence[Group], by_budget: bool) -> str:
     rows = trials(groups)
+    if by_budget:
+        charts = curves.accuracy_against_budget(rows)
+        require(charts, "there is no curve to draw: no evaluation holds a search that succeeded")
+        return draw_figure(charts)
     charts = [c for kind in curves.learning_curves(rows) for c in kind if c.title == kind[0].title]
     # A reward, unlike accuracy, can be hacked.
     if not any(chart.percent and chart.title.startswith(f"{RL}:") for chart in charts):

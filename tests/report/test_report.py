@@ -23,6 +23,7 @@ from sos_lightning.report.curves import (
 from sos_lightning.report.drawing import draw, draw_figure
 from sos_lightning.report.groups import read_groups
 from sos_lightning.report.trials import by_problem_set, trials
+from tests import toys
 
 
 def unpack(text):
@@ -161,15 +162,30 @@ def test_more_steps_and_samples_are_charted_and_moves_compared(make_run, summari
 
     (budget,), (samples,) = accuracy_against_budget(rows), accuracy_against_samples(rows)
     assert {series.label: list(series.band.mean) for series in budget.series} == {
-        "before": [0, 0, 0.25, 0.25, 0.25],
-        "after": [0, 0, 0.75, 0.75, 0.75],
-        "Teacher": [0, 0, 0, 0.5, 0.5],
+        "before": [0, 0.25, 0.25, 0.25],
+        "after": [0, 0.75, 0.75, 0.75],
+        "Teacher": [0, 0, 0.5, 0.5],
     }
     assert [list(series.band.mean) for series in samples.series] == [[0.5, 0.75], [0.5, 0.625]]
     assert cell(tables.samples(rows), "after: tokens a problem", "k = 2") == ("18", "")
     ((heading, moves),) = tables.moves(rows)
     assert (heading, cell(moves, "after", "*")) == ("Move 1", ("0.0%", "-75.0"))
     assert cell(moves, "Teacher", "*") == ("100.0%", "+25.0")
+
+
+def test_a_long_search_is_drawn_against_the_log_of_its_budget(make_run, summarize, tmp_path):
+    folder = make_run()
+    summarize(folder, "after", accuracy_by_budget={"2": 0.25, "30": 0.5, "2999": 0.75})
+    (chart,) = accuracy_against_budget(trials(read_groups([folder])))
+    band = chart.series[1].band
+    assert (band.x[[0, 1, -1]].tolist(), band.mean[[0, 1, -1]].tolist()) == (
+        [1, 2, 3000],
+        [0, 0.25, 0.75],
+    )
+    toys.command("report", folder, "--by-budget", "--out", tmp_path / "budget.svg")
+    ticks = re.findall(r'x="([\d.]+)"[^>]*>(10+)</text>', (tmp_path / "budget.svg").read_text())
+    ten, hundred, thousand = (float(x) for x, _ in ticks)
+    assert hundred - ten == pytest.approx(thousand - hundred)
 
 
 def test_preference_stages_get_their_own_charts_and_a_judge_is_set_against_kl(tmp_path):

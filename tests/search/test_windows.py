@@ -222,7 +222,8 @@ def test_a_search_that_max_windows_stops_is_paused_and_has_not_failed():
 
 def test_under_a_window_no_model_is_taught_to_give_up_at_the_budget():
     task, whole = CountdownTask(budget=150, window=60), CountdownTask(budget=150)
-    tokenizer, out_of_steps = task.tokenizer(), demonstrated(task, "blind", HARD)
+    tokenizer = task.tokenizer()
+    out_of_steps = demonstrated(task, "blind", Problem((1, 2, 3, 4), 100))
     out_of_moves = demonstrated(task, "blind", Problem((1, 2, 3), 100))
 
     def ending(task, row):
@@ -231,3 +232,14 @@ def test_under_a_window_no_model_is_taught_to_give_up_at_the_budget():
     given_up = ["fail", tokenizer.eos_token]
     assert ending(whole, out_of_steps) == ending(task, out_of_moves) == given_up
     assert ending(task, out_of_steps) == out_of_steps["search_path"].split()[-3:-1]
+
+
+def test_a_long_tree_folds_to_its_winning_chain_and_loses_no_step():
+    task = CountdownTask("pairs")
+    row = Recorder(task.puzzle, "systematic", "pairs")(Problem((7, 31, 59, 83, 97), 81), Random(0))
+    tree = view(row | {"trace": row["search_path"]})
+    tree.fold()
+    shown = [branch for branch in tree.branches() if branch.order]
+    below = [int(b.outcome.split()[0]) for b in shown if "below" in (b.outcome or "")]
+    assert len(shown) + sum(below) == row["explored"] > 3 * len(shown)
+    assert sum(branch.wins for branch in shown) == 4

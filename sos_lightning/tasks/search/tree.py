@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sos_lightning.tasks.search.puzzle import Puzzle
 
 _MAX_QUOTED = 60
+MOST_UNFOLDED = 250  # steps that a terminal shows whole
 _ENDINGS = {
     "false goal": "claimed a goal that it had not reached",
     "gave up": "gave up",
@@ -48,6 +49,12 @@ class Branch:
         self.children.append(child)
         return child
 
+    def with_all_below(self) -> Iterator[Branch]:
+        waiting = [self]
+        while waiting:
+            yield (branch := waiting.pop())
+            waiting += branch.children
+
 
 @dataclass
 class Tree:
@@ -65,9 +72,21 @@ class Tree:
         return self.root.picture
 
     def branches(self) -> Iterator[Branch]:
-        waiting = [self.root]
+        return self.root.with_all_below()
+
+    def fold(self, after: int = 0) -> None:
+        """Past step `after`, a branch that does not win only says how much lies below it."""
+        waiting = list(self.root.children)
         while waiting:
-            yield (branch := waiting.pop())
+            branch = waiting.pop()
+            if branch.children and not branch.wins and (branch.order or 0) > after:
+                below = [each for child in branch.children for each in child.with_all_below()]
+                steps, slips = (
+                    sum(bool(b.order) for b in below),
+                    sum(bool(b.mistakes) for b in below),
+                )
+                branch.outcome = f"{steps:,} more below" + f", {slips:,} wrong" * bool(slips)
+                branch.children = []
             waiting += branch.children
 
 
