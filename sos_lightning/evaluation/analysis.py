@@ -27,6 +27,7 @@ from sos_lightning.tasks.search import SearchTask, Verdict, puzzle_of, verify
 from sos_lightning.tasks.search.dataset import stored_settings
 from sos_lightning.tasks.search.events import Event, Explore
 from sos_lightning.tasks.search.records import Recorder, find_teacher
+from sos_lightning.tasks.search.teachers import HINDSIGHT
 
 Marks = list[dict[str, bool]]
 """Fields to add to each problem's lines."""
@@ -65,14 +66,15 @@ def is_unfamiliar(policy: Policy, row: Row) -> bool:
 def _real_searches(task: SearchTask, rows: Sequence[Row], folder: Path) -> Sequence[Row]:
     """A data set's rows, with traces that did not know the way beforehand. None, if there are none.
 
-    A trace that was thinned with hindsight is no search, so its teacher searches again.
+    A trace that was written with hindsight is no search, so its teacher searches again.
     """
     puzzle, options = task.puzzle, stored_settings(folder).get("teacher_options", {})
     names = {row["strategy"] for row in rows}
     if "optimal" in names:
         return []
-    if not options.pop("drop", 0):
+    if not any(map(options.get, HINDSIGHT)):
         return rows
+    options = {name: value for name, value in options.items() if name not in HINDSIGHT}
     if not names <= puzzle.teachers().keys():  # A data set must not choose what code runs.
         return []
     teachers = {name: Recorder(puzzle, name, task.dialect, options) for name in names}

@@ -3,6 +3,9 @@
 SHIPPED = {
     "countdown": "sos_lightning.tasks.countdown.Countdown",
     "maze": "sos_lightning.tasks.maze.Mazes",
+    "queens": "sos_lightning.tasks.queens.Queens",
+    "sliding": "sos_lightning.tasks.sliding.Sliding",
+    "sokoban": "sos_lightning.tasks.sokoban.Sokoban",
 }
 DEFAULT = "countdown"
 """What a command line, a model, a data set or a result means if it names no puzzle."""

@@ -69,10 +69,10 @@ class Dialect(ABC):
         return word_tokenizer(self.words)
 
     def token_features(self, tokenizer: PreTrainedTokenizerBase) -> np.ndarray | None:
-        """As `Task.token_features`. By default every token starts at random."""
-        import numpy as np
+        """As `Task.token_features`. By default, words start from the numbers in them."""
+        from sos_lightning.tasks.search.features import word_features  # it needs numpy
 
-        return np.zeros((len(tokenizer), 1), dtype=np.float32)
+        return word_features(tokenizer)
 
     def step_ends(self, response: str, tokens: Sequence[str]) -> list[int]:
         """For each explored step, the count of tokens up to its end."""

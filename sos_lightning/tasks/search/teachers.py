@@ -7,7 +7,7 @@ named `puzzle` is given the puzzle, and its other keyword parameters are its opt
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import count
 from random import Random
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 Teacher = Callable[..., Iterable[Event]]
 MOST_STATES = 200_000
+HINDSIGHT = ("drop", "hint")
+"""The options by which a teacher knows the way beforehand. Its traces are then no searches."""
 
 
 class EndlessSearch(UserError):
@@ -66,21 +68,39 @@ def depth_first(
 
 
 def blind(
-    problem: Any, rng: Random, *, puzzle: Puzzle, budget: int | None = None, leave: float = 0.0
+    problem: Any,
+    rng: Random,
+    *,
+    puzzle: Puzzle,
+    budget: int | None = None,
+    leave: float = 0.0,
+    hint: float = 0.0,
 ) -> Iterator[Event]:
     """Depth first in random order, for `budget` steps, which by default is the puzzle's.
 
     Each time that it backs up to a state other than the start, it leaves that one too with the
-    chance `leave`.
+    chance `leave`. Before each step, with the chance `hint`, it is put back on a solution's path.
     """
     require_chance("leave", leave)
+    require_chance("hint", hint)
 
     def shuffled(state: Any) -> list[tuple[Any, Any]]:
         moves = list(puzzle.moves(problem, state))
         rng.shuffle(moves)
         return moves
 
-    steps = descend(puzzle, problem, shuffled, lambda: rng.random() < leave)
+    way = set[Any]()
+    if hint:
+        state = puzzle.start(problem)
+        for move in puzzle.solve(problem) or ():
+            way.add(puzzle.canonical(state := puzzle.apply(problem, state, move)))
+    steps = descend(
+        puzzle,
+        problem,
+        shuffled,
+        lambda: rng.random() < leave,
+        lambda: way if way and rng.random() < hint else None,
+    )
     return narrate(puzzle, problem, steps, puzzle.budget if budget is None else budget)
 
 
@@ -148,23 +168,40 @@ def descend(
     problem: Any,
     moves: Callable[[Any], Iterable[tuple[Any, Any]]],
     leaves: Callable[[], bool] = lambda: False,
+    hinted: Callable[[], Set[Any] | None] = lambda: None,
 ) -> Iterator[Node]:
-    """The steps of a depth-first search that tries `moves(state)` and enters no state twice."""
+    """The steps of a depth-first search that tries `moves(state)` and enters no state twice.
+
+    Where `hinted` gives states, it backs up as far as it must to step onto a new one of them.
+    """
     root = Node(puzzle.start(problem))
-    stack, entered = [(root, iter(moves(root.state)))], {puzzle.canonical(root.state)}
+    stack, entered = [(root, list(moves(root.state)))], {puzzle.canonical(root.state)}
     while stack:
+        if wanted := (hinted() or set()) - entered:
+            _turn_towards(wanted, stack, puzzle)
         node, untried = stack[-1]
-        for move, state in untried:
+        while untried:
+            move, state = untried.pop(0)
             if (key := puzzle.canonical(state)) not in entered:
                 yield (child := Node(state, node, move))
                 if further := list(moves(state)):  # A dead end is seen only by stepping on it.
                     entered.add(key)
-                stack.append((child, iter(further)))
+                stack.append((child, further))
                 break
         else:
             stack.pop()
             while len(stack) > 1 and leaves():
                 stack.pop()
+
+
+def _turn_towards(wanted: Set[Any], stack: list[tuple[Node, list[Any]]], puzzle: Puzzle) -> None:
+    for depth in reversed(range(len(stack))):
+        untried = stack[depth][1]
+        for place, (_, state) in enumerate(untried):
+            if puzzle.canonical(state) in wanted:
+                untried.insert(0, untried.pop(place))
+                del stack[depth + 1 :]
+                return
 
 
 def expansions(

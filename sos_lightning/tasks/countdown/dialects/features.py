@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sos_lightning.tasks.countdown.dialects.numbers import WHOLE_BELOW
+from sos_lightning.tasks.search.features import PERIODS
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-_PERIODS = (2, 3, 4, 5, 7, 10, 16, 25, 40, 64, 100, 200, 400)
 _PRIMES = [n for n in range(2, 100) if all(n % d for d in range(2, n))]
 _PRIME_POWERS = {p**k: p for p in _PRIMES for k in range(1, 7) if p**k < 100}
 _DIVISOR_WEIGHT = 0.8  # Much more, and sums are learned late.
@@ -28,9 +28,9 @@ def token_features(tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
     A number's sines and cosines make addition a rotation. A linear and a logarithmic term give
     its size, and the last column marks the leading pieces of a large number.
     """
-    features = np.zeros((len(tokenizer), 2 * len(_PERIODS) + 3), dtype=np.float32)
+    features = np.zeros((len(tokenizer), 2 * len(PERIODS) + 3), dtype=np.float32)
     for index, number, is_piece in _number_tokens(tokenizer):
-        angles = 2 * np.pi * number / np.array(_PERIODS)
+        angles = 2 * np.pi * number / np.array(PERIODS)
         linear = 2 * number / WHOLE_BELOW - 1
         logarithmic = 2 * np.log1p(number) / np.log(WHOLE_BELOW) - 1
         features[index] = (*np.sin(angles), *np.cos(angles), linear, logarithmic, is_piece)
