@@ -20,7 +20,7 @@ from sos_lightning.errors import require
 from sos_lightning.files.atomic import read_json
 from sos_lightning.files.lock import locked, require_unused
 from sos_lightning.files.shipped import find_recipe
-from sos_lightning.runs.recipe import Stage, read_arms, read_recipe
+from sos_lightning.runs.recipe import CHOSEN, Stage, read_arms, read_recipe, with_overrides
 from sos_lightning.runs.sweep import ARM, SWEEP, combinations, record_sweep
 
 Overrides = dict[str, str]
@@ -63,11 +63,21 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
             + f", or choose from {', '.join(arms)}" * bool(arms),
         )
     parsed.swept = combinations(parsed.sweep or [], names) if parsed.sweep or names else {}
-    parsed.runs = {}
+    parsed.runs, parsed.chosen = {}, {}
     for name, swept in (parsed.swept or {"": {}}).items():
         values = dict(swept)
         arm = values.pop(ARM) if names else ""
         changes = arms.get(arm, {}) | overrides | given_arms.get(arm, {}) | values
+        if CHOSEN in with_overrides(path, changes)[0].values():
+            with importing():
+                from sos_lightning.cli.process import prepare_process
+                from sos_lightning.runs.choosing import Choices
+
+            prepare_process()
+            parsed.chosen[name] = Choices(
+                path, changes, parsed.out / name, [*parsed.chosen.values()]
+            )
+            changes |= parsed.chosen[name].overrides
         parsed.runs[name] = read_recipe(path, changes)
     return parsed
 
@@ -93,6 +103,8 @@ def execute(parsed: argparse.Namespace) -> dict[str, Any]:
         for folder in jobs:
             locks.enter_context(locked(folder))
         runs = [RecipeRun(stages, out / name, name) for name, stages in recipes.items()]
+        for choices in parsed.chosen.values():
+            print(f"Wrote {choices.write()}, with these choices:", *choices.lines, "", sep="\n")
         Schedule(runs, jobs, prepare, parsed.jobs).run()
         results = [run.close() for run in runs]
     if any("paused" in result for result in results):

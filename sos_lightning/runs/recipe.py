@@ -27,6 +27,7 @@ from sos_lightning.runs.settings import ROOT
 
 TRAINER_COMMANDS = ("fit", "validate", "test")
 ARMS = "arms"
+CHOSEN = "<chosen>"  # a variable that the run sets, from its puzzle and its minutes
 OUT = "<out>"  # stands for the run's folder, which may move
 OUTPUTS = (ROOT, "out", "summary")  # the options that name what a stage writes
 _USERS_TEXT = re.compile(r"arguments$|(model\.(init_args\.)?)?task\b")
@@ -42,7 +43,7 @@ class Stage:
     def line(self, out: Path) -> list[str]:
         words = [self.command]
         for name, value in self.options.items():
-            text = value if isinstance(value, str) else json.dumps(value)
+            text = as_word(value)
             if name == "arguments":
                 words += [word.replace(OUT, str(out)) for word in self.arguments()]
             elif text in ("true", "false") and self.command not in TRAINER_COMMANDS:
@@ -78,6 +79,27 @@ for _kind in ("int", "float", "bool", "null"):
 
 def read_recipe(path: Path, overrides: Mapping[str, str]) -> list[Stage]:
     """An override names one of the recipe's variables, or `STAGE.OPTION`."""
+    recipe, typed = with_overrides(path, overrides)
+    given = {key.removeprefix("stages.") for key in overrides}
+    stages = []
+    for meant, (name, words) in zip(
+        _resolved(recipe, path).values(), _resolved(typed, path).items(), strict=True
+    ):
+        options = {
+            key: word if f"{name}.{key}" in given else _option(key, value, word)
+            for value, (key, word) in zip(meant.values(), words.items(), strict=True)
+            if key != "arguments" or value is not None
+        }
+        _prefer_neighbour(options, path)
+        command, label = options.pop("command"), options.pop("label", None)
+        if command in TRAINER_COMMANDS:
+            options.setdefault(ROOT, f"{OUT}/{name}")
+        stages.append(Stage(name, command, options, label and str(label)))
+    return stages
+
+
+def with_overrides(path: Path, overrides: Mapping[str, str]) -> tuple[dict[str, Any], ...]:
+    """The recipe without its arms, twice: as it is meant, and with each word as it was typed."""
     recipe, typed = read_yaml(path), read_yaml(path, _AsTyped)
     _check_stages(recipe.get("stages"), path)
     if isinstance(recipe.get(ARMS), dict):
@@ -99,22 +121,12 @@ def read_recipe(path: Path, overrides: Mapping[str, str]) -> list[Stage]:
                     f"({', '.join(map(str, recipe['stages']))})",
                 )
                 tree[key] = value
-    given = {key.removeprefix("stages.") for key in overrides}
-    stages = []
-    for meant, (name, words) in zip(
-        _resolved(recipe, path).values(), _resolved(typed, path).items(), strict=True
-    ):
-        options = {
-            key: word if f"{name}.{key}" in given else _option(key, value, word)
-            for value, (key, word) in zip(meant.values(), words.items(), strict=True)
-            if key != "arguments" or value is not None
-        }
-        _prefer_neighbour(options, path)
-        command, label = options.pop("command"), options.pop("label", None)
-        if command in TRAINER_COMMANDS:
-            options.setdefault(ROOT, f"{OUT}/{name}")
-        stages.append(Stage(name, command, options, label and str(label)))
-    return stages
+    return recipe, typed
+
+
+def as_word(value: Any) -> str:
+    """As a command line would give it."""
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def read_arms(path: Path) -> dict[str, dict[str, str]]:
@@ -132,7 +144,7 @@ def read_arms(path: Path) -> dict[str, dict[str, str]]:
             key: _option(key.partition(".")[2], meant.get(key), word)
             for key, word in (words if meant else {}).items()
         }
-        overrides[name] = {k: v if isinstance(v, str) else json.dumps(v) for k, v in values.items()}
+        overrides[name] = {key: as_word(value) for key, value in values.items()}
     return overrides
 
 

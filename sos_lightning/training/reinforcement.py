@@ -271,6 +271,12 @@ class RLModule(PolicyModule):
     def on_validation_start(self) -> None:
         self.backlog.wait()
 
+    def on_validation_end(self) -> None:
+        accuracy = self.trainer.callback_metrics.get("val/accuracy")
+        if self.trainer.sanity_checking and accuracy is not None:
+            for message in self.diagnosis.at_start(float(accuracy)):
+                rank_zero_warn(message)
+
     def on_train_end(self) -> None:
         self.backlog.wait()
 

@@ -11,6 +11,12 @@ NO_GAIN = (
     "No trained model did better in validation than the starting one. If the curve falls, lower "
     "the learning rate. If it is level, raise that, train for longer, or validate on more rows."
 )
+_NOTHING_TO_LEARN = {
+    0.0: "The starting model solves no validation problem, so RL may never see a reward. Imitate "
+    "for longer first, allow more steps, or add easier problems.",
+    1.0: "The starting model solves every validation problem, so RL has no failure to remove. "
+    "Allow fewer steps, or add harder problems.",
+}
 
 
 def symptoms(first: Round, latest: Sequence[Round], needs_end: bool) -> Iterator[tuple[str, str]]:
@@ -71,6 +77,12 @@ class Diagnosis:
     first: Round = field(default_factory=dict)
     latest: list[Round] = field(default_factory=list)
     found: dict[str, str] = field(default_factory=dict)
+
+    def at_start(self, accuracy: float) -> Iterator[str]:
+        """Take the starting model's accuracy in validation."""
+        if accuracy in _NOTHING_TO_LEARN:
+            self.found["start"] = _NOTHING_TO_LEARN[accuracy]
+            yield self.found["start"]
 
     def news(self, number: int, metrics: Round, needs_end: bool) -> Iterator[str]:
         """Take round `number`, and give the messages that are new."""

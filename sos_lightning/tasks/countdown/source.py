@@ -34,7 +34,8 @@ class CountdownSource(Source):
     splits: ClassVar[tuple[str, ...]] = SPLITS
 
     numbers: int | Sequence[int] = field(
-        metadata={"help": "numbers a problem, from 2 to 7; several give a mix"}
+        default=4,
+        metadata={"help": "numbers a problem, from 2 to 7 (default: 4); several give a mix"},
     )
     largest: int | Sequence[int] = field(
         default=NUMBERS[-1],

@@ -1,0 +1,160 @@
+"""Fill in the `search` recipe, from a puzzle's searches and the minutes that there are.
+
+Only `speed` is measured. The rest follows from it and from the puzzle, so a run that is resumed
+chooses as it did before.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from math import ceil
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from sos_lightning.errors import require, require_whole
+from sos_lightning.files.atomic import atomic_file
+from sos_lightning.files.settings import as_yaml, dump_yaml, read_yaml
+from sos_lightning.runs.recipe import CHOSEN, as_word, with_overrides
+from sos_lightning.runs.speed import TIMED_SIZE, measure_speed
+from sos_lightning.tasks import Row
+from sos_lightning.tasks.search import SearchTask
+from sos_lightning.tasks.search.survey import Survey
+
+RECIPE = "recipe.yaml"
+DATA_SHARE, IMITATION_SHARE, RL_SHARE = 0.08, 0.40, 0.42  # of the time; the rest is to measure
+SIZES = ((2, 64), (3, 64), (4, 128), (6, 128), (6, 192), (8, 256), (12, 384))  # layers, width
+TOKENS_A_WEIGHT, BATCH_TOKENS = 20, 3000  # in imitation
+LONGEST_WHOLE, WINDOW, LONGEST = 768, 384, 4096  # tokens
+ROLLOUTS = 128  # a round of search/apa
+RL_COST = 2.0  # of a rollout, with its sampling and its reference, beside a teacher's trace
+_DECIDE_SPEED = ("puzzle", "puzzle_options", "teacher", "teacher_options", "window")
+
+
+class Choices:
+    """A variable that was given is kept, and the later ones follow from it.
+
+    The runs of a sweep take the speed that one of the `others` has measured.
+    """
+
+    def __init__(
+        self, path: Path, overrides: Mapping[str, str], out: Path, others: Sequence["Choices"] = ()
+    ) -> None:
+        self.path, self.lines = out / RECIPE, list[str]()
+        self.recipe = with_overrides(path, overrides)[0]
+        variables = {name: value for name, value in self.recipe.items() if name != "stages"}
+        self.values = {k: as_yaml(v) if isinstance(v, str) else v for k, v in variables.items()}
+        puzzle, options, minutes = map(self.values.get, ("puzzle", "puzzle_options", "minutes"))
+        require(isinstance(puzzle, str), "give --puzzle: a shipped one's name, or a class path")
+        require(isinstance(options, dict), "--puzzle_options is a mapping, such as '{size: 4}'")
+        require(isinstance(minutes, int | float) and minutes > 0, "--minutes must be above 0")
+        self.survey = Survey(SearchTask(str(puzzle), options).puzzle)
+        rows = self._choose_teacher()
+        self._choose_context(rows)
+        self._choose_rewards()
+        stored = [read_yaml(self.path)] if self.path.is_file() else []
+        self._choose_lengths(rows, [*stored, *(other.values for other in others)])
+
+    @property
+    def overrides(self) -> dict[str, str]:
+        return {name: as_word(value) for name, value in self.values.items()}
+
+    def write(self) -> Path:
+        """As an ordinary recipe."""
+        with atomic_file(self.path) as file:
+            file.write(dump_yaml(self.recipe | self.values).encode())
+        return self.path
+
+    def _choose_teacher(self) -> list[Row]:
+        survey, given = self.survey, self.values["teacher"]
+        why = f"steps; a shortest solution has {min(survey.shortest)} to {max(survey.shortest)}"
+        require_whole("--budget", budget := self._set("budget", survey.budget, why), 1)
+        name, options = survey.teacher(budget) if given == CHOSEN else (given, {"budget": budget})
+        self._set("teacher", lambda: name, "its searches differ, so RL has a choice")
+        why = "without hints it would solve too few" * ("hint" in options)
+        options = self._set("teacher_options", lambda: options, why)
+        require(isinstance(options, dict), "--teacher_options is a mapping, such as '{hint: 0.5}'")
+        return survey.searches(str(name), options)
+
+    def _choose_context(self, rows: Sequence[Row]) -> None:
+        whole = max(self._sizes(rows, None))
+
+        def window_that_helps() -> int | None:
+            helps = whole > LONGEST_WHOLE and max(self._sizes(rows, WINDOW)) <= WINDOW
+            return WINDOW if helps else None
+
+        why = f"{self.survey.solved(rows):.0%} of the traces succeed, in up to {whole:,} tokens"
+        window = self._set("window", window_that_helps, why)
+        require(
+            max(self._sizes(rows, window)) <= LONGEST,
+            f"a trace takes {whole:,} tokens, and its open path fills a window: lower --budget, "
+            "or spell states in fewer words",
+        )
+        why = f"tokens, from a vocabulary of {len(self._task(None).text.words):,} words"
+        self._count("context", window or 32 * ceil(1.15 * whole / 32), why)
+
+    def _choose_rewards(self) -> None:
+        budget, horizon = self.values["budget"], max(10, 2 * median(self.survey.shortest))
+        # A model that sees only a window cannot tell how many steps it has paid for.
+        step_cost = 0.0 if self.values["window"] else round(0.2 / budget, 5)
+        self._set("step_cost", lambda: step_cost, "of a solution's reward of 1")
+        self._set("repeat_cost", lambda: round(1 / budget, 5), "so a wasted budget costs 1")
+        self._set("gamma", lambda: round(1 - 1 / horizon, 4), "credit reaches over a solution")
+
+    def _choose_lengths(self, rows: Sequence[Row], earlier: Sequence[Mapping[str, Any]]) -> None:
+        values, seconds = self.values, 60 * self.values["minutes"]
+
+        def known_or_measured() -> Any:
+            for known in earlier:
+                if all(known.get(name) == values[name] for name in _DECIDE_SPEED):
+                    return known["speed"]
+            task = self._task(values["window"])
+            return measure_speed(task, rows, values["teacher"], values["teacher_options"])
+
+        speed = self._set("speed", known_or_measured, "a second")
+        trace_tokens = sum(self._sizes(rows, values["window"])) / len(rows)
+
+        def tokens(share: float, size: tuple[int, int]) -> float:
+            return float(share * seconds * speed["tokens"] * _weights(TIMED_SIZE) / _weights(size))
+
+        fed = [s for s in SIZES if tokens(IMITATION_SHARE, s) >= TOKENS_A_WEIGHT * _weights(s)]
+        layers, width = max(fed, default=SIZES[0])
+        layers = self._count("layers", layers, "the largest model that the time can teach")
+        size = layers, (width := self._count("width", width))
+        require(width % 64 == 0, f"--width must be a multiple of 64, not {width}")
+        self._count("heads", width // 32)
+        self._count("feed_forward", 2 * width)
+        batch = self._count("batch_size", max(BATCH_TOKENS / trace_tokens, 4), "traces")
+        steps = tokens(IMITATION_SHARE, size) / (batch * trace_tokens)
+        steps = self._count("steps", steps, f"of imitation: {IMITATION_SHARE:.0%} of the time")
+        affordable = DATA_SHARE * seconds * speed["traces"]
+        self._count("traces", min(steps * batch, affordable), "each is seen once, if time allows")
+        self._count("held_out", min(max(affordable / 50, 100), 1000), "problems a split")
+        rollout = RL_COST * trace_tokens * seconds / tokens(1, size) + 1 / speed["verdicts"]
+        rounds = RL_SHARE * seconds / (ROLLOUTS * rollout)
+        self._count("rounds", rounds, f"of APA: {RL_SHARE:.0%} of the time")
+
+    def _set(self, name: str, choose: Callable[[], Any], why: str) -> Any:
+        if self.values[name] == CHOSEN:
+            self.values[name] = choose()
+        else:
+            why = "as given"
+        self.lines.append(f"  {f'--{name} {as_word(self.values[name])}':<24}  {why}".rstrip())
+        return self.values[name]
+
+    def _count(self, name: str, value: float, why: str = "") -> int:
+        require_whole(f"--{name}", count := self._set(name, lambda: max(round(value), 1), why), 1)
+        return int(count)
+
+    def _task(self, window: int | None) -> SearchTask:
+        puzzle, budget = self.survey.puzzle, self.values["budget"]
+        return SearchTask(puzzle.name, dict(puzzle.options), budget=budget, window=window)
+
+    def _sizes(self, rows: Sequence[Row], window: int | None) -> list[int]:
+        """The tokens in each sequence that a model would learn."""
+        task = self._task(window)
+        return [len(one.prompt + one.response) for one in task.examples(rows, task.tokenizer())]
+
+
+def _weights(size: tuple[int, int]) -> int:
+    """In the blocks, roughly."""
+    layers, width = size
+    return 9 * layers * width**2
