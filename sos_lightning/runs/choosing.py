@@ -5,6 +5,7 @@ chooses as it did before.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from math import ceil
 from pathlib import Path
 from statistics import median
@@ -13,11 +14,11 @@ from typing import Any
 from sos_lightning.errors import require, require_whole
 from sos_lightning.files.atomic import atomic_file
 from sos_lightning.files.settings import as_yaml, dump_yaml, read_yaml
-from sos_lightning.runs.recipe import CHOSEN, as_word, with_overrides
+from sos_lightning.runs.recipe import CHOSEN, as_word, prefer_neighbour, with_overrides
 from sos_lightning.runs.speed import TIMED_SIZE, measure_speed
 from sos_lightning.tasks import Row
 from sos_lightning.tasks.search import SearchTask
-from sos_lightning.tasks.search.survey import Survey
+from sos_lightning.tasks.search.survey import PROBLEMS, Survey, solved
 
 RECIPE = "recipe.yaml"
 DATA_SHARE, IMITATION_SHARE, RL_SHARE = 0.08, 0.40, 0.42  # of the time; the rest is to measure
@@ -26,7 +27,8 @@ TOKENS_A_WEIGHT, BATCH_TOKENS = 20, 3000  # in imitation
 LONGEST_WHOLE, WINDOW, LONGEST = 768, 384, 4096  # tokens
 ROLLOUTS = 128  # a round of search/apa
 RL_COST = 2.0  # of a rollout, with its sampling and its reference, beside a teacher's trace
-_DECIDE_SPEED = ("puzzle", "puzzle_options", "teacher", "teacher_options", "window")
+_DECIDE_SPEED = ("puzzle", "puzzle_options", "budget", "teacher", "window")
+_RECORD = "chosen_for"
 
 
 class Choices:
@@ -40,39 +42,48 @@ class Choices:
     ) -> None:
         self.path, self.lines = out / RECIPE, list[str]()
         self.recipe = with_overrides(path, overrides)[0]
+        for stage in self.recipe["stages"].values():
+            prefer_neighbour(stage, path)
         variables = {name: value for name, value in self.recipe.items() if name != "stages"}
         self.values = {k: as_yaml(v) if isinstance(v, str) else v for k, v in variables.items()}
         puzzle, options, minutes = map(self.values.get, ("puzzle", "puzzle_options", "minutes"))
         require(isinstance(puzzle, str), "give --puzzle: a shipped one's name, or a class path")
         require(isinstance(options, dict), "--puzzle_options is a mapping, such as '{size: 4}'")
         require(isinstance(minutes, int | float) and minutes > 0, "--minutes must be above 0")
-        self.survey = Survey(SearchTask(str(puzzle), options).puzzle)
+        self._task = cache(lambda window: SearchTask(str(puzzle), options, window=window))
+        print(f"Searching {PROBLEMS} problems of {puzzle}, to choose the settings", flush=True)
+        self.survey = Survey(self._task(None).puzzle)
         rows = self._choose_teacher()
         self._choose_context(rows)
         self._choose_rewards()
-        stored = [read_yaml(self.path)] if self.path.is_file() else []
-        self._choose_lengths(rows, [*stored, *(other.values for other in others)])
+        self._choose_speed(rows, others)
+        self._choose_lengths(rows)
 
     @property
     def overrides(self) -> dict[str, str]:
         return {name: as_word(value) for name, value in self.values.items()}
 
     def write(self) -> Path:
-        """As an ordinary recipe."""
+        """As an ordinary recipe, in which the minutes and the speed are only a record."""
+        values, stages = dict(self.values), self.recipe["stages"]
+        values[_RECORD] = {name: values.pop(name) for name in ("minutes", "speed")}
+        if values["teacher_options"].get("budget") == values["budget"]:
+            values["teacher_options"] = values["teacher_options"] | {"budget": "${budget}"}
         with atomic_file(self.path) as file:
-            file.write(dump_yaml(self.recipe | self.values).encode())
+            file.write(dump_yaml(values | {"stages": stages}).encode())
         return self.path
 
     def _choose_teacher(self) -> list[Row]:
-        survey, given = self.survey, self.values["teacher"]
-        why = f"steps; a shortest solution has {min(survey.shortest)} to {max(survey.shortest)}"
+        survey, given = self.survey, self.values["teacher_options"]
+        why = f"steps; a cheapest solution has {min(survey.lengths)} to {max(survey.lengths)}"
         require_whole("--budget", budget := self._set("budget", survey.budget, why), 1)
-        name, options = survey.teacher(budget) if given == CHOSEN else (given, {"budget": budget})
-        self._set("teacher", lambda: name, "its searches differ, so RL has a choice")
-        why = "without hints it would solve too few" * ("hint" in options)
-        options = self._set("teacher_options", lambda: options, why)
-        require(isinstance(options, dict), "--teacher_options is a mapping, such as '{hint: 0.5}'")
-        return survey.searches(str(name), options)
+        why = "its searches differ, so RL has a choice"
+        name = str(self._set("teacher", lambda: survey.teacher(budget), why))
+        given, self.values["teacher_options"] = {} if given == CHOSEN else given, CHOSEN
+        require(isinstance(given, dict), "--teacher_options is a mapping, such as '{hint: 0.5}'")
+        rows = survey.searches(name, options := survey.options(name, budget, given))
+        self._set("teacher_options", lambda: options, f"{solved(rows):.0%} of its traces succeed")
+        return rows
 
     def _choose_context(self, rows: Sequence[Row]) -> None:
         whole = max(self._sizes(rows, None))
@@ -81,35 +92,47 @@ class Choices:
             helps = whole > LONGEST_WHOLE and max(self._sizes(rows, WINDOW)) <= WINDOW
             return WINDOW if helps else None
 
-        why = f"{self.survey.solved(rows):.0%} of the traces succeed, in up to {whole:,} tokens"
-        window = self._set("window", window_that_helps, why)
+        window = self._set("window", window_that_helps, f"a trace takes up to {whole:,} tokens")
+        if window is not None:
+            require_whole("--window", window, 2)
+        needed = window or 32 * ceil(1.15 * whole / 32)
         require(
-            max(self._sizes(rows, window)) <= LONGEST,
-            f"a trace takes {whole:,} tokens, and its open path fills a window: lower --budget, "
-            "or spell states in fewer words",
+            needed <= LONGEST or self.values["context"] != CHOSEN,
+            f"a trace takes {whole:,} tokens, and has no window: lower --budget, spell states in "
+            "fewer words, or give a --context",
         )
         why = f"tokens, from a vocabulary of {len(self._task(None).text.words):,} words"
-        self._count("context", window or 32 * ceil(1.15 * whole / 32), why)
+        context, least = self._count("context", needed, why), window or whole
+        require(context >= least, f"--context must hold a trace or its window: {least:,} tokens")
 
     def _choose_rewards(self) -> None:
-        budget, horizon = self.values["budget"], max(10, 2 * median(self.survey.shortest))
+        budget, horizon = self.values["budget"], max(10, 2 * median(self.survey.lengths))
         # A model that sees only a window cannot tell how many steps it has paid for.
         step_cost = 0.0 if self.values["window"] else round(0.2 / budget, 5)
         self._set("step_cost", lambda: step_cost, "of a solution's reward of 1")
         self._set("repeat_cost", lambda: round(1 / budget, 5), "so a wasted budget costs 1")
         self._set("gamma", lambda: round(1 - 1 / horizon, 4), "credit reaches over a solution")
 
-    def _choose_lengths(self, rows: Sequence[Row], earlier: Sequence[Mapping[str, Any]]) -> None:
-        values, seconds = self.values, 60 * self.values["minutes"]
+    def _choose_speed(self, rows: Sequence[Row], others: Sequence["Choices"]) -> None:
+        values, stored = self.values, read_yaml(self.path) if self.path.is_file() else {}
 
         def known_or_measured() -> Any:
-            for known in earlier:
-                if all(known.get(name) == values[name] for name in _DECIDE_SPEED):
+            for known in [stored | stored.get(_RECORD, {}), *(other.values for other in others)]:
+                if "speed" in known and all(known.get(k) == values[k] for k in _DECIDE_SPEED):
                     return known["speed"]
             task = self._task(values["window"])
             return measure_speed(task, rows, values["teacher"], values["teacher_options"])
 
         speed = self._set("speed", known_or_measured, "a second")
+        require(
+            isinstance(speed, dict)
+            and speed.keys() == {"tokens", "traces", "verdicts"}
+            and all(isinstance(rate, int | float) and rate > 0 for rate in speed.values()),
+            "--speed is a mapping of tokens, traces and verdicts to their rates",
+        )
+
+    def _choose_lengths(self, rows: Sequence[Row]) -> None:
+        values, speed, seconds = self.values, self.values["speed"], 60 * self.values["minutes"]
         trace_tokens = sum(self._sizes(rows, values["window"])) / len(rows)
 
         def tokens(share: float, size: tuple[int, int]) -> float:
@@ -120,14 +143,14 @@ class Choices:
         layers = self._count("layers", layers, "the largest model that the time can teach")
         size = layers, (width := self._count("width", width))
         require(width % 64 == 0, f"--width must be a multiple of 64, not {width}")
-        self._count("heads", width // 32)
+        require(self._count("heads", width // 32) % 2 == 0, "--heads must be even")
         self._count("feed_forward", 2 * width)
         batch = self._count("batch_size", max(BATCH_TOKENS / trace_tokens, 4), "traces")
         steps = tokens(IMITATION_SHARE, size) / (batch * trace_tokens)
         steps = self._count("steps", steps, f"of imitation: {IMITATION_SHARE:.0%} of the time")
         affordable = DATA_SHARE * seconds * speed["traces"]
         self._count("traces", min(steps * batch, affordable), "each is seen once, if time allows")
-        self._count("held_out", min(max(affordable / 50, 100), 1000), "problems a split")
+        self._count("held_out", min(max(affordable / 50, 100), 1000), "problems a split, at most")
         rollout = RL_COST * trace_tokens * seconds / tokens(1, size) + 1 / speed["verdicts"]
         rounds = RL_SHARE * seconds / (ROLLOUTS * rollout)
         self._count("rounds", rounds, f"of APA: {RL_SHARE:.0%} of the time")
@@ -143,10 +166,6 @@ class Choices:
     def _count(self, name: str, value: float, why: str = "") -> int:
         require_whole(f"--{name}", count := self._set(name, lambda: max(round(value), 1), why), 1)
         return int(count)
-
-    def _task(self, window: int | None) -> SearchTask:
-        puzzle, budget = self.survey.puzzle, self.values["budget"]
-        return SearchTask(puzzle.name, dict(puzzle.options), budget=budget, window=window)
 
     def _sizes(self, rows: Sequence[Row], window: int | None) -> list[int]:
         """The tokens in each sequence that a model would learn."""

@@ -90,7 +90,7 @@ def read_recipe(path: Path, overrides: Mapping[str, str]) -> list[Stage]:
             for value, (key, word) in zip(meant.values(), words.items(), strict=True)
             if key != "arguments" or value is not None
         }
-        _prefer_neighbour(options, path)
+        prefer_neighbour(options, path)
         command, label = options.pop("command"), options.pop("label", None)
         if command in TRAINER_COMMANDS:
             options.setdefault(ROOT, f"{OUT}/{name}")
@@ -193,7 +193,7 @@ def _option(name: str, value: Any, word: Any) -> Any:
     return word if isinstance(value, str) else value
 
 
-def _prefer_neighbour(stage: dict[str, Any], recipe: Path) -> None:
+def prefer_neighbour(stage: dict[str, Any], recipe: Path) -> None:
     """In a copy of `configs/`, a recipe's `countdown3/apa` is the copy, with its edits."""
     folder = Path(os.path.normpath(recipe.parent / ".."))
     neighbour = folder / f"{stage.get('config')}.yaml"

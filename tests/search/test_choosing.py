@@ -10,7 +10,7 @@ from sos_lightning.errors import UserError
 from sos_lightning.files.settings import read_yaml
 from sos_lightning.runs import choosing
 from sos_lightning.tasks.search import load_puzzle
-from sos_lightning.tasks.search.survey import Survey
+from sos_lightning.tasks.search.survey import Survey, solved
 from tests import toys
 
 SPEED = {"tokens": 30000.0, "traces": 2000.0, "verdicts": 2000.0}
@@ -19,11 +19,11 @@ from sos_lightning.tasks.search import Puzzle
 
 class Line(Puzzle):
     def draw(self, rng):
-        return rng.randrange(10, 90), rng.choice({distances})
+        return rng.randrange(10, 900), rng.choice({distances})
     def start(self, problem):
         return problem[0]
     def moves(self, problem, state):
-        return [(str(by), state + by) for by in {strides} if 0 <= state + by < 130]
+        return [(str(by), state + by) for by in {strides} if 0 <= state + by < 999]
     def is_goal(self, problem, state):
         return state == sum(problem)
     def spell_state(self, state):
@@ -34,8 +34,6 @@ class Line(Puzzle):
         return "{{}} plus {{}}".format(*problem)
     def read_problem(self, text):
         return tuple(map(int, text.split(" plus ")))
-    def words(self):
-        return [*map(str, range(-9, 130)), "plus"]
 """
 
 
@@ -55,10 +53,27 @@ def test_a_teacher_gets_hints_only_where_blind_search_solves_few():
     for name, hinted in (("queens", False), ("sliding", True)):
         survey = Survey(load_puzzle(name))
         budget = survey.budget()
-        teacher, options = survey.teacher(budget)
-        assert max(survey.shortest) < budget <= survey.puzzle.budget
+        options = survey.options(teacher := survey.teacher(budget), budget, {})
+        assert max(survey.lengths) < budget <= survey.puzzle.budget
         assert ("hint" in options) == hinted
-        assert 0.3 <= survey.solved(survey.searches(teacher, options)) < 0.95
+        assert 0.3 <= solved(survey.searches(teacher, options)) < 0.95
+
+
+def test_given_options_keep_the_budget_and_the_hints():
+    survey = Survey(load_puzzle("sliding"))
+    assert survey.options("blind", 25, {"leave": 0.1}).keys() == {"budget", "leave", "hint"}
+    assert survey.options("blind", 25, {"hint": 0.9}) == {"budget": 25, "hint": 0.9}
+    assert survey.options("optimal", 25, {}) == {}
+
+
+def test_a_puzzle_with_few_problems_is_refused():
+    with pytest.raises(UserError, match="too few different problems"):
+        Survey(load_puzzle("queens", {"size": 4, "blocked": 1}))
+
+
+def test_a_start_that_is_a_goal_is_no_success():
+    rows = [{"solved": True, "solution": []}, {"solved": False, "solution": ["a"]}]
+    assert solved(rows) == 0
 
 
 @pytest.mark.slow
@@ -82,6 +97,7 @@ def test_a_search_too_long_for_a_context_gets_a_window(measured):
     assert values["step_cost"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("puzzle", "words", "cause"),
     [
@@ -89,6 +105,8 @@ def test_a_search_too_long_for_a_context_gets_a_window(measured):
         ({"distances": [30], "strides": [1, -1]}, ["--budget", 9], "30 moves, so raise --budget"),
         ({"distances": [7], "strides": [1, -1]}, ["--minutes", "soon"], "--minutes must be"),
         ({"distances": [7], "strides": [1, -1]}, ["--width", 100], "multiple of 64"),
+        ({"distances": [7], "strides": [1, -1]}, ["--context", 16], "must hold a trace"),
+        ({"distances": [7], "strides": [1, -1]}, ["--speed", 5], "--speed is a mapping"),
         (None, [], "give --puzzle"),
     ],
 )

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 PERIODS = (2, 3, 4, 5, 7, 10, 16, 25, 40, 64, 100, 200, 400)
-_NUMBER = re.compile(r"(?:(?<!\w)-)?[0-9]{1,9}")
+_NUMBER = re.compile(r"(?:(?<!\w)-)?(?<![0-9])(?:0|[1-9][0-9]{0,8})(?![0-9])")  # not 01
 _MOST_NUMBERS = 3  # in a word
 _KIND_WEIGHT = 2.0  # about that of one number's waves
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from sos_lightning.errors import UserError, require
 from sos_lightning.files.imports import import_function, is_import_path
-from sos_lightning.tasks.search.events import Explore, Visit, is_goal
+from sos_lightning.tasks.search.events import Event, Explore, Visit, is_goal
 from sos_lightning.tasks.search.problem_files import MAX_TRACE_CHARACTERS
 from sos_lightning.tasks.search.teachers import Teacher
 from sos_lightning.tasks.search.verifier import Replay
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # Few lines are longer than 100 characters. Counting events refuses a search before it is all held.
 _MAX_EVENTS = MAX_TRACE_CHARACTERS // 100
+_TRIES = 20
 T = TypeVar("T")
 
 
@@ -72,16 +73,7 @@ class Recorder:
     def __call__(self, problem: Any, rng: Random) -> dict[str, Any]:
         """`solution` is there whether or not the search found one, and None if there is none."""
         puzzle, name = self.puzzle, _one_of(_one_of(self.shares, rng), rng)
-        events = list(islice(self.teachers[name](problem, rng), _MAX_EVENTS + 1))
-        trace = self.dialect.write(problem, events) if len(events) <= _MAX_EVENTS else None
-        if trace is None or len(trace) > MAX_TRACE_CHARACTERS:
-            raise UserError(
-                f"the {name} trace of {puzzle.key(problem)} is past the limit of {_MAX_EVENTS:,} "
-                f"lines or {MAX_TRACE_CHARACTERS:,} characters: choose a teacher that ends sooner"
-            )
-        if self.words and (unknown := set(trace.split()) - self.words):
-            raise UserError(f"the word {min(unknown)!r} is not among the puzzle's: define `words`")
-
+        events, trace = self._search(name, problem, rng)
         solved = is_goal(events[-1])
         moves = [event.move for event in events if isinstance(event, Explore)]
         if not solved:
@@ -99,6 +91,24 @@ class Recorder:
             "solved": solved,
             "explored": len(moves),
         }
+
+    def _search(self, name: str, problem: Any, rng: Random) -> tuple[list[Event], str]:
+        """A search that strays past the vocabulary is made again, in case chance led it there."""
+        for _ in range(_TRIES):
+            events = list(islice(self.teachers[name](problem, rng), _MAX_EVENTS + 1))
+            trace = self.dialect.write(problem, events) if len(events) <= _MAX_EVENTS else None
+            if trace is None or len(trace) > MAX_TRACE_CHARACTERS:
+                raise UserError(
+                    f"the {name} trace of {self.puzzle.key(problem)} is past the limit of "
+                    f"{_MAX_EVENTS:,} lines or {MAX_TRACE_CHARACTERS:,} characters: choose a "
+                    "teacher that ends sooner"
+                )
+            if not (unknown := set(trace.split()) - self.words if self.words else set()):
+                return events, trace
+        raise UserError(
+            f"the word {min(unknown)!r} is not among the puzzle's: define `words`, and if its "
+            "states have no bound, give them one or spell them in digits"
+        )
 
 
 def _one_of(options: Sequence[T], rng: Random) -> T:

@@ -6,20 +6,22 @@ the budget is that within which it solves half. Where it solves few, it gets jus
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping, Sequence
+from copy import copy
 from math import ceil, inf
 from random import Random
 from statistics import fmean, median_high, quantiles
 from typing import Any
 
-from sos_lightning.errors import require
+from sos_lightning.errors import UserError, require
 from sos_lightning.tasks.search.puzzle import Puzzle
 from sos_lightning.tasks.search.records import Recorder
 from sos_lightning.tasks.task import Row
 
-PROBLEMS = 100
+PROBLEMS, FEWEST_HELD_OUT, MOST_DRAWS = 100, 20, 5000
 LEAST_BUDGET, HINTED_BUDGET, MOST_BUDGET = 1.5, 2.5, 8.0  # times a long solution's moves
-ENOUGH_BLIND, ENOUGH_HINTED, TOO_MANY = 0.3, 0.7, 0.95  # shares of the problems, solved
+TOO_FEW, ENOUGH_BLIND, ENOUGH_HINTED, TOO_MANY = 0.1, 0.3, 0.7, 0.95  # shares that are solved
 HINTS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
@@ -27,62 +29,80 @@ class Survey:
     """Of some training problems. The same puzzle always gives the same answers."""
 
     def __init__(self, puzzle: Puzzle) -> None:
-        self.puzzle = puzzle
-        rng = Random(0)
-        drawn = (puzzle.draw(rng) for _ in range(100 * PROBLEMS))
-        training = (problem for problem in drawn if puzzle.split(problem) == "train")
-        self.problems = [problem for _, problem in zip(range(PROBLEMS), training, strict=False)]
-        self.shortest = [len(moves) for p in self.problems if (moves := puzzle.solve(p))]
+        self.problems = _training_problems(puzzle)
+        solutions = {puzzle.spell_problem(one): puzzle.solve(one) for one in self.problems}
+        self.puzzle = copy(puzzle)  # with a memory, since a solver may be slow
+        vars(self.puzzle)["solve"] = lambda problem: solutions[puzzle.spell_problem(problem)]
+        self.lengths = [len(moves) for one in self.problems if (moves := self.puzzle.solve(one))]
         require(
-            len(self.shortest) >= PROBLEMS // 10,
-            f"only {len(self.shortest)} of {PROBLEMS} drawn problems have a solution of a move or "
+            len(self.lengths) >= TOO_FEW * PROBLEMS,
+            f"only {len(self.lengths)} of {PROBLEMS} drawn problems have a solution of a move or "
             "more, so RL would have nothing to learn from: have `draw` give solvable ones",
         )
-
-    @property
-    def long_solution(self) -> float:
-        """Nineteen in twenty take no more moves."""
-        return quantiles(self.shortest, n=20, method="inclusive")[-1]
 
     def searches(self, teacher: str, options: Mapping[str, Any]) -> list[Row]:
         record, rng = Recorder(self.puzzle, teacher, None, options), Random(0)
         return [record(problem, rng) for problem in self.problems]
 
-    def solved(self, searches: Sequence[Row]) -> float:
-        """As a share of the problems that can be."""
-        return fmean(row["solved"] for row in searches if row["solution"] is not None)
-
     def budget(self) -> int:
         """Never above the puzzle's own."""
+        long_solution = quantiles(self.lengths, n=20, method="inclusive")[-1]
         least, hinted, most = (
-            min(ceil(factor * self.long_solution), self.puzzle.budget)
+            min(ceil(factor * long_solution), self.puzzle.budget)
             for factor in (LEAST_BUDGET, HINTED_BUDGET, MOST_BUDGET)
         )
         blind = self.searches(self.puzzle.blind_teacher, {"budget": most})
-        if self.solved(blind) < ENOUGH_BLIND:
+        if solved(blind) < ENOUGH_BLIND:
             return hinted
         steps = [row["explored"] if row["solved"] else inf for row in blind if row["solution"]]
         return int(min(max(median_high(steps), least), most))
 
-    def teacher(self, budget: int) -> tuple[str, dict[str, Any]]:
-        """Its name and its options."""
-        name, options = self.puzzle.blind_teacher, {"budget": budget}
-        blind = self.solved(self.searches(name, options))
+    def teacher(self, budget: int) -> str:
+        """The puzzle's own blind one, unless it needs hints."""
+        share = solved(self.searches(self.puzzle.blind_teacher, {"budget": budget}))
         require(
-            blind < TOO_MANY,
-            f"random moves solve {blind:.0%} of the problems within {budget} steps, so RL would "
-            "have nothing to learn: have `draw` give harder ones, or lower --budget",
+            share < TOO_MANY,
+            f"random moves solve {share:.0%} of the solvable problems within {budget} steps, so RL "
+            "would have nothing to learn: have `draw` give harder ones, or lower --budget",
         )
-        if blind >= ENOUGH_BLIND:
-            return name, options
-        for hint in HINTS:
-            share = self.solved(self.searches("blind", hinted := options | {"hint": hint}))
-            if share >= ENOUGH_HINTED:
-                break
+        return self.puzzle.blind_teacher if share >= ENOUGH_BLIND else "blind"
+
+    def options(self, teacher: str, budget: int, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The `given` ones, with the budget and any hints."""
+        own = Recorder(self.puzzle, teacher, None, given).teachers.values()
+        is_limited = all("budget" in inspect.signature(one).parameters for one in own)
+        options = {"budget": budget, **given} if is_limited else dict(given)
+        share = solved(self.searches(teacher, options))
+        if teacher == "blind" and "hint" not in given and share < ENOUGH_BLIND:
+            for options["hint"] in HINTS:
+                if (share := solved(self.searches(teacher, options))) >= ENOUGH_HINTED:
+                    break
         require(
-            share >= ENOUGH_BLIND,
-            f"even with hints the teacher solves {share:.0%} of the problems within {budget} "
-            f"steps, so RL would have nothing to learn from: a solution takes up to "
-            f"{max(self.shortest)} moves, so raise --budget, or have `draw` give easier problems",
+            share >= TOO_FEW,
+            f"the {teacher} teacher solves {share:.0%} of the solvable problems within {budget} "
+            "steps, so RL would have nothing to learn from: a cheapest solution takes up to "
+            f"{max(self.lengths)} moves, so raise --budget, or have `draw` give easier problems",
         )
-        return "blind", hinted
+        return options
+
+
+def solved(searches: Sequence[Row]) -> float:
+    """As a share of the problems that have a solution of a move or more."""
+    return fmean(row["solved"] for row in searches if row["solution"])
+
+
+def _training_problems(puzzle: Puzzle) -> list[Any]:
+    """Refuses a puzzle with too few problems to hold any out."""
+    rng, training, held_out = Random(0), [], {"validation": set[str](), "test": set[str]()}
+    for _ in range(MOST_DRAWS):
+        if (split := puzzle.split(problem := puzzle.draw(rng))) == "train":
+            training.append(problem)
+        else:
+            held_out[split].add(puzzle.key(problem))
+        fewest = min(map(len, held_out.values()))
+        if fewest >= FEWEST_HELD_OUT and len(training) >= PROBLEMS:
+            return training[:PROBLEMS]
+    raise UserError(
+        f"`draw` gives too few different problems to measure a model on: {MOST_DRAWS:,} draws left "
+        f"{fewest} for a held-out split, which needs {FEWEST_HELD_OUT}. Vary the start or the goal"
+    )

@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from itertools import pairwise
 from random import Random
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +42,7 @@ _STRIDE = re.compile(
     rf"(?P<jump>(?:<at> (?P<at>{_WORDS}))?)"
     rf"(?P<step>(?<!\S)<try>(?!\S)\s*{_WORDS}(?:<to>\s*(?P<to>{_WORDS}))?(?:<dead>)?)"
 )
-_SAMPLED_PROBLEMS, _SAMPLED_MOVES = 200, 30
+_SAMPLED_PROBLEMS, _SAMPLED_MOVES, _MOST_BATCHES, _WIDEST_GAP = 200, 30, 20, 10
 
 
 class WordDialect(Dialect):
@@ -132,18 +133,27 @@ def as_walk(start: Any, events: Iterable[Event]) -> Iterator[Event]:
 
 
 def sampled_words(puzzle: Puzzle) -> set[str]:
+    """From batches of random play, until one shows no new word, and the numbers between those."""
     rng, words = Random(0), set[str]()
-    for _ in range(_SAMPLED_PROBLEMS):
-        problem = puzzle.draw(rng)
-        state = puzzle.start(problem)
-        words.update(puzzle.spell_problem(problem).split(), puzzle.spell_state(state).split())
-        for _ in range(_SAMPLED_MOVES):
-            if not (moves := list(puzzle.moves(problem, state))):
-                break
-            for move, after in moves:
-                words.update(puzzle.spell_move(move).split(), puzzle.spell_state(after).split())
-            _, state = rng.choice(moves)
-    return words
+    for _ in range(_MOST_BATCHES):
+        new = {word for _ in range(_SAMPLED_PROBLEMS) for word in _played_words(puzzle, rng)}
+        if new <= words:
+            break
+        words |= new
+    numbers = sorted(int(word) for word in words if re.fullmatch("-?[0-9]{1,9}", word))
+    gaps = (range(low, high) for low, high in pairwise(numbers) if high - low <= _WIDEST_GAP)
+    return words | {str(number) for gap in gaps for number in gap}
+
+
+def _played_words(puzzle: Puzzle, rng: Random) -> list[str]:
+    state = puzzle.start(problem := puzzle.draw(rng))
+    texts = [puzzle.spell_problem(problem), puzzle.spell_state(state)]
+    for _ in range(_SAMPLED_MOVES):
+        if not (moves := list(puzzle.moves(problem, state))):
+            break
+        texts += [f"{puzzle.spell_move(move)} {puzzle.spell_state(to)}" for move, to in moves]
+        _, state = rng.choice(moves)
+    return " ".join(texts).split()
 
 
 def _read(reader: Callable[[str], Any], text: str) -> Any | None:
