@@ -1,5 +1,6 @@
 """The systematic teacher, and the dialect that it is written in."""
 
+import re
 from itertools import combinations
 from random import Random
 
@@ -67,6 +68,28 @@ def test_the_documented_lines():
     padded = taught(Problem((42, 61, 66), 47))
     assert padded["search_path"].startswith("@4 #0 47 42 61 66 _ = 66 @3 #0 47 42 61 66 - 5 @2")
     assert padded["explored"] == 2
+
+
+@pytest.mark.parametrize("last", range(10, 22, 2))
+def test_a_blank_among_six_numbers_changes_no_step(last):
+    problem = Problem((7, 31, 59, 83, 97, last), 50)
+    trace = taught(problem, budget=80)["search_path"]
+    assert trace.startswith(f"{PAIRS.prompt(problem)} ")
+    assert PAIRS.stated_problem(trace) == problem
+    verdict = verify(problem, trace)
+    assert not any(verdict.errors.values())
+    assert verdict.explored == len(PAIRS.steps.findall(trace.removeprefix(PAIRS.prompt(problem))))
+    for line in lines(trace)[:4]:
+        assert int(line[1]) == len(re.split(" [-=n]", line)[0].split()) - 3
+
+
+def test_a_model_sees_a_result_pass_from_seven_places_to_six():
+    trace = taught(Problem((7, 31, 59, 83, 97, 20), 50), budget=2)["search_path"]
+    assert lines(trace) == [
+        "@7 #0 50 7 31 59 83 _ 97 20 - 77",
+        "@6 #0 50 7 31 59 83 _ 77 no",
+        "@5 #0 50 7 31 59 83 77 - 6",
+    ]
 
 
 def test_a_large_number_is_divided_only_after_its_check():

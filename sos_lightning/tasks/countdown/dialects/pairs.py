@@ -13,6 +13,8 @@ Without it, a model claims divisions that only look right. The verifier does not
 A small model cannot write a longer list than it was taught. So the prompt is the first line, up to
 its operator, and half of the problems end in a blank, which no step is spent on:
 `@4 #0 47 42 61 66 _ = 66 @3 #0 47 42 61 66 - 5`. Seven numbers then look like six and a blank.
+Among six the blank may stand earlier, and is carried through a step or two before a `no` drops it.
+Without that, a model never sees a result pass from a line of seven places to the next.
 """
 
 from __future__ import annotations
@@ -53,7 +55,7 @@ from sos_lightning.tasks.search.tokenizer import UNKNOWN
 _LEVEL = rf"@[2-{MAX_NUMBERS}]"
 _LEAD = rf"(?:{_LEVEL}|no|check|goal|fail)"  # A phrase starts with one of these words.
 _PHRASES = re.compile(rf"(?<![^ ])({_LEAD}) ")
-_PROMPT = re.compile(rf"{_LEVEL} #0 ({NUMBER}{{3,13}})(?:_ )?")
+_PROMPT = re.compile(rf"{_LEVEL} #0 ({NUMBER}{{3,13}})")
 _UNCHANGED = re.compile(rf"(?:= {NUMBER})?")
 _STEP = re.compile(rf"#\d\d? ({NUMBER}{{3,13}})([-+*/]) ({NUMBER})")
 _LINES = re.compile(rf"(?<!\S)(?={_LEVEL}(?!\S))")
@@ -91,24 +93,25 @@ class Pairs(CountdownDialect):
     choices = re.compile(r"(?<!\S)(?:#\d+|[-+*/]|no)(?!\S)")
 
     def prompt(self, problem: Problem) -> str:
-        nums = problem.nums
-        if len(nums) < MAX_NUMBERS and sum(nums) % 2:
-            return f"@{len(nums) + 1} #0 {spell((problem.target, *nums))} _"
-        return _head(0, problem.target, nums)
+        return _head(0, problem.target, problem.nums, _blank_among(problem.nums))
 
     def write(self, problem: Problem, events: Iterable[Event]) -> str:
         phrases: list[str] = []
-        prompt, look = "", None
+        prompt, look, blank = "", None, _blank_among(problem.nums)
         for event in events:
             if look and isinstance(event, Look | GiveUp):
                 phrases.append(f"{_head(look.place, problem.target, _pair_last(look))} no")
                 look = None
             if isinstance(event, Look):
-                look = event
+                look, count = event, len(event.state)
+                if blank is not None and (look.place or not blank + 2 <= count > 4):
+                    if count < len(problem.nums):
+                        phrases.append(f"{_head(0, problem.target, look.state, blank)} no")
+                    blank = None
             elif isinstance(event, Visit) and not (prompt or phrases):
                 prompt = self.prompt(Problem(tuple(event.state), stated_target(event, problem)))
             elif isinstance(event, Explore):
-                phrases.append(_line(event, look, problem.target))
+                phrases.append(_line(event, look, problem.target, blank if look else None))
                 look = None
             elif isinstance(event, Outcome) and event.goal:
                 phrases.append("goal")
@@ -123,7 +126,7 @@ class Pairs(CountdownDialect):
         return f"{prompt} {unchanged} {text}"
 
     def read(self, problem: Problem, text: str) -> Iterator[Event]:
-        text, here = " ".join(text.split()) + " ", problem.nums
+        text, here = _without_blanks(text), problem.nums
         if prompt := _PROMPT.match(text):
             stated, text = _stated(prompt), text[prompt.end() :]
             # No visit has a path, so the verifier works out the paths of this trace.
@@ -162,7 +165,7 @@ class Pairs(CountdownDialect):
         return "".join([first, *path, *lines[-1:]])
 
     def stated_problem(self, text: str) -> Problem | None:
-        found = _PROMPT.match(" ".join(text[:1000].split()) + " ")
+        found = _PROMPT.match(_without_blanks(text[:1000]))
         return within_limits(_stated(found)) if found else None
 
     def recognizes(self, text: str) -> bool:
@@ -181,11 +184,26 @@ def _pair_last(look: Look) -> Numbers:
     return (*nums, a, b)
 
 
-def _head(place: int, target: int, nums: Numbers) -> str:
-    return f"@{len(nums)} #{place} {spell_one(target)} {spell(nums)}"
+def _blank_among(nums: Numbers) -> int | None:
+    """How many of a problem's numbers come before its blank, if it has one."""
+    half, is_odd = divmod(sum(nums), 2)
+    if not is_odd or len(nums) == MAX_NUMBERS:
+        return None
+    return half % 6 if len(nums) == 6 and half % 6 < 5 else len(nums)
 
 
-def _line(event: Explore, look: Look | None, target: int) -> str:
+def _without_blanks(text: str) -> str:
+    return "".join(f"{word} " for word in text.split() if word != "_")
+
+
+def _head(place: int, target: int, nums: Numbers, blank: int | None = None) -> str:
+    if blank is None:
+        return f"@{len(nums)} #{place} {spell_one(target)} {spell(nums)}"
+    words = [*map(spell_one, nums[:blank]), "_", *map(spell_one, nums[blank:])]
+    return f"@{len(words)} #{place} {spell_one(target)} {' '.join(words)}"
+
+
+def _line(event: Explore, look: Look | None, target: int, blank: int | None) -> str:
     """Another teacher's step gets the first place. One that this dialect would mend is lost."""
     step = event.move
     if isinstance(step, str) or step != _read_as(*step):
@@ -194,7 +212,7 @@ def _line(event: Explore, look: Look | None, target: int) -> str:
     if step.result in rest:  # the last copy of it
         del rest[-1 - rest[::-1].index(step.result)]
     nums = _pair_last(look) if look else (*rest, step.left, step.right)
-    line = f"{_head(look.place if look else 0, target, nums)} {step.operator} "
+    line = f"{_head(look.place if look else 0, target, nums, blank)} {step.operator} "
     line += spell_one(step.result)
     if len(event.state) == 2 and (small := min(event.state)) < WHOLE_BELOW <= max(event.state):
         line += f" check {spell((target, small))} * {spell_one(target * small)}"
