@@ -21,8 +21,10 @@ stages:
     data.source: ${out}/stretches
   searches:
     <<: *generate
-    count: 22400
-    teacher-options: {budget: 64, skip: 0.2, late: 0.1, leave: 0.03}
+    # What the pupil misses most is a last step that wins. Three numbers show one in few tokens.
+    numbers: [3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 4, 4, 4, 4, 4, 4, 4, 5, 5, 5, 6, 6]
+    count: 238000
+    teacher-options: {budget: 48, skip: 0.15, late: 0.15, leave: 0.08}
     seed: 1${seed}  # other problems
     out: ${out}/searches
   settle:
@@ -31,3 +33,26 @@ stages:
     seed_everything: ${seed}
     data.source: ${out}/searches
     model.policy.path: ${out}/basics/model
+  four: &problems
+    command: generate
+    numbers: 4
+    count: 1
+    held-out-count: 1000
+    strategy: systematic
+    teacher-options: {budget: 200}
+    dialect: pairs
+    out: ${out}/four
+  five: {<<: *problems, numbers: 5, held-out-count: 400, teacher-options: {budget: 1000}, out: "${out}/five"}
+  six: {<<: *problems, numbers: 6, held-out-count: 200, teacher-options: {budget: 3000}, out: "${out}/six"}
+  seven: {<<: *problems, numbers: 7, held-out-count: 100, teacher-options: {budget: 3000}, out: "${out}/seven"}
+  four_pretrained: &pretrained
+    command: evaluate
+    label: pretrained
+    model: ${out}/settle/model
+    problems: ${out}/four
+    split: test_targets
+    budget: 200
+    out: ${out}/four_pretrained.jsonl
+  five_pretrained: {<<: *pretrained, problems: "${out}/five", budget: 1000, out: "${out}/five_pretrained.jsonl"}
+  six_pretrained: {<<: *pretrained, problems: "${out}/six", budget: 3000, out: "${out}/six_pretrained.jsonl"}
+  seven_pretrained: {<<: *pretrained, problems: "${out}/seven", budget: 3000, out: "${out}/seven_pretrained.jsonl"}

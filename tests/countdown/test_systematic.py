@@ -142,7 +142,7 @@ def test_the_cut_goes_by_the_marks_alone(written, kept):
 
 @pytest.mark.parametrize(("budget", "ends"), [(40, False), (None, True)])
 def test_a_search_that_only_breaks_off_teaches_no_end(budget, ends):
-    task = CountdownTask("pairs", window=128)
+    task = CountdownTask("pairs", budget=9000, window=128)
     row, tokenizer = taught(HOPELESS, budget=budget), task.tokenizer()
     assert row["search_path"].endswith("fail") is ends
     assert (task.examples([row], tokenizer)[-1].response[-1] == tokenizer.eos_token_id) is ends
