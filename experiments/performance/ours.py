@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from statistics import fmean
 from typing import Any
 
@@ -15,7 +16,9 @@ from multiplying import Written, flops, rates
 
 from sos_lightning.algorithms import APA, GRPO, PPO, KLPenalty, ValueLoss
 from sos_lightning.cli.process import prepare_process
-from sos_lightning.models import Policy, PolicySpec
+from sos_lightning.evaluation.searching import search, search_task
+from sos_lightning.evaluation.solving import shipped_model
+from sos_lightning.models import Policy, PolicySpec, load_policy
 from sos_lightning.models.building import build_policy
 from sos_lightning.models.critic import CriticKind
 from sos_lightning.models.fast import path_of
@@ -280,6 +283,26 @@ def pretraining(given: dict[str, Any]) -> dict[str, float]:
     }
 
 
+def long_search(given: dict[str, Any], budget: int) -> dict[str, float]:
+    """The shipped model, on problems that its teacher does not solve in the longest budget."""
+    count, longest = given["sizes"]["long_searches"], max(given["sizes"]["budgets"])
+    settings = Settings.from_options(
+        COUNTDOWN,
+        numbers=6,
+        count=100 * count,
+        strategy="systematic",
+        dialect="pairs",
+        teacher_options={"budget": longest},
+    )
+    rows = list(islice((row for row in training_records(settings) if not row["solved"]), count))
+    policy = load_policy(str(shipped_model("countdown")))
+    task, greedy = search_task(policy, budget=budget), Sampling(temperature=0.0)
+    search(policy, search_task(policy, budget=1), rows, greedy, seed=0)  # to warm up
+    started = time.perf_counter()
+    steps = sum(line["explored"] for line in search(policy, task, rows, greedy, seed=0))
+    return {"steps": steps, "ms_a_step": 1000 * (time.perf_counter() - started) / steps}
+
+
 def multiplying(given: dict[str, Any], bfloat16: bool) -> dict[str, float]:
     found = rates(given["sizes"]["shapes"], given["sizes"]["spell_seconds"], bfloat16)
     return {"gflops": max(found.values()), **found}
@@ -297,4 +320,4 @@ def traces(given: dict[str, Any]) -> dict[str, float]:
 if __name__ == "__main__":
     prepare_process()
     seed_everything(0, verbose=False)
-    work.serve(ppo, grpo, paper, sampling, pretraining, multiplying, traces)
+    work.serve(ppo, grpo, paper, sampling, pretraining, long_search, multiplying, traces)

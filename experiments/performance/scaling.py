@@ -53,6 +53,9 @@ def main() -> None:
             f"{many} rollouts, {long} rounds": ppo(rollouts=many, rounds=long, timed=long - 1)
             for many, long in ((rollouts, rounds), (10 * rollouts, 2), (rollouts, 10 * rounds))
         }
+        for budget in sizes.budgets:
+            name = f"searches of {budget} steps"
+            results[name] = measure(sys.executable, "ours", inputs, "long_search", budget=budget)
     few = ["--held-out-count=1", "--workers=1"] * options.toy
     for count in (10 * sizes.traces, 100 * sizes.traces):
         results[f"{count} traces"] = generate(count, *few)

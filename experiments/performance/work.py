@@ -36,6 +36,8 @@ class Sizes:
     pretraining_warmup: int  # updates
     pretraining_steps: int  # updates after those, and a multiple of them
     traces: int
+    long_searches: int
+    budgets: tuple[int, int]  # of those, in steps
     shapes: list[tuple[int, int, int]]  # of the products that give the multiply rate: m, k, n
     spell_seconds: float  # that each is timed for
 
@@ -49,6 +51,8 @@ FULL = Sizes(
     pretraining_warmup=10,
     pretraining_steps=40,
     traces=5000,
+    long_searches=16,
+    budgets=(300, 3000),
     shapes=[
         (384, 256, 256),
         (768, 512, 512),
@@ -66,6 +70,8 @@ TOY = Sizes(
     pretraining_warmup=1,
     pretraining_steps=1,
     traces=5,
+    long_searches=2,
+    budgets=(3, 30),
     shapes=[(32, 32, 32)],
     spell_seconds=0.0,
 )

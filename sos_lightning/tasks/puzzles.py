@@ -10,5 +10,5 @@ SHIPPED = {
 DEFAULT = "countdown"
 """What a command line, a model, a data set or a result means if it names no puzzle."""
 
-MODELS = {"maze": "maze", "countdown": "countdown5"}
+MODELS = {"maze": "maze", "countdown": "long-search"}
 """For `solve` with no model: the folder in `experiments/` whose model ships with the package."""

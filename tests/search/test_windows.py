@@ -11,6 +11,7 @@ import pytest
 
 from sos_lightning.errors import UserError
 from sos_lightning.evaluation.searching import search
+from sos_lightning.evaluation.solving import shipped_model
 from sos_lightning.files.shipped import locate
 from sos_lightning.models import PolicySpec, load_policy
 from sos_lightning.models.building import build_policy
@@ -141,14 +142,26 @@ def test_a_hint_may_be_longer_than_the_window():
     assert len(found.sequences) > 1
 
 
-def test_plain_transformers_write_the_same_search():
-    policy, task, namespace = load_policy(PUPIL), CountdownTask(budget=12, window=32), {}
-    problem = Problem((97, 89, 83), 50)
+@pytest.mark.parametrize(
+    ("model", "problem", "window"),
+    [
+        (PUPIL, Problem((97, 89, 83), 50), 32),
+        pytest.param(
+            str(shipped_model("countdown")),
+            Problem((12, 47, 85, 33, 70, 10), 61),
+            256,
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_plain_transformers_write_the_same_search(model, problem, window):
+    policy, namespace = load_policy(model), {}
+    task = CountdownTask(policy.card["task"]["dialect"], budget=window // 3, window=window)
     (line,) = search(policy, task, [task.puzzle.row(problem)], Sampling(temperature=0), 0)
     assert len(line["segments"]) > 2
     assert view(line).root.children
     exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], namespace)  # noqa: S102
-    trace = namespace["search"](PUPIL, task.text.prompt(problem), 32, len(line["segments"]))
+    trace = namespace["search"](model, task.text.prompt(problem), window, len(line["segments"]))
     assert trace.split() == line["trace"].split()[1:]
 
 
