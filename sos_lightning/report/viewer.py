@@ -60,8 +60,7 @@ def _search_set(name: str, columns: Sequence[Column], most: int) -> dict[str, An
     for label, stage in columns:
         searches = {}
         for number, line in islice(stage.searches.items(), most):
-            tree = view(line, MOST_STEPS)
-            tree.fold(after=MOST_UNFOLDED)
+            tree = _tree(line)
             searches[number] = _search(line, tree)
             searches[number]["taught"] = None if stage.had_hindsight else line.get("teacher_solved")
             if number not in problems and stage.puzzle:
@@ -78,6 +77,14 @@ def _search_set(name: str, columns: Sequence[Column], most: int) -> dict[str, An
         models.append({"label": label, "searches": _pack(searches), "kept": is_kept})
     total = columns[0][1].summary["problems"]
     return {"name": name, "total": total, "problems": _pack([*problems.values()]), "models": models}
+
+
+def _tree(line: Row) -> Tree:
+    """A long search is folded, or cut short if that leaves it long."""
+    tree = view(line, MOST_STEPS)
+    tree.fold(after=MOST_UNFOLDED)
+    is_short = sum(1 for _ in tree.branches()) <= 2 * MOST_UNFOLDED
+    return tree if is_short else view(line, MOST_UNFOLDED)
 
 
 def _search(line: Row, tree: Tree) -> dict[str, Any]:

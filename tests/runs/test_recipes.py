@@ -11,6 +11,7 @@ import torch
 import yaml
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from sos_lightning.cli import run
 from sos_lightning.cli.main import prepare
 from sos_lightning.errors import UserError
 from sos_lightning.files.settings import flatten, read_yaml
@@ -33,7 +34,7 @@ def test_a_recipe_runs_every_stage_quietly_and_says_where_things_are(smoke):
     folder, done = smoke
     assert done.returncode == 0, done.stderr
     cut = r"warning: .* longer than the context of 64 tokens"  # which the recipe sets, for speed
-    flat = "warning: (No trained model did better|Round 5: Every reward is 0)"  # it solves nothing
+    flat = "warning: (The starting model solves no|No trained model did|Round 5: Every reward is 0)"
     expected = re.compile(f"step |working |The model runs on |{cut}|{flat}")
     assert not [line for line in done.stderr.splitlines() if not expected.match(line)]
     assert "\r" not in done.stdout + done.stderr
@@ -195,6 +196,8 @@ def test_a_copied_recipe_uses_the_copied_configs():
 def test_everything_that_ships_passes_its_checks_and_resolves_as_written(path):
     if path.parent.name == "recipes":
         stages = read_recipe(path, {})
+        if path.stem == "search":
+            stages = run.parse(["search", "--puzzle=queens"]).runs[""]
         assert list(check_recipe(stages, Path("out"), prepare)) == list(read_yaml(path)["stages"])
         made = set()
         for stage in stages:  # what a stage reads under the run's folder, an earlier one wrote
