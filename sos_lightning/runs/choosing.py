@@ -25,6 +25,7 @@ DATA_SHARE, IMITATION_SHARE, RL_SHARE = 0.08, 0.40, 0.42  # of the time; the res
 SIZES = ((2, 64), (3, 64), (4, 128), (6, 128), (6, 192), (8, 256), (12, 384))  # layers, width
 TOKENS_A_WEIGHT, BATCH_TOKENS = 20, 3000  # in imitation
 LONGEST_WHOLE, WINDOW, LONGEST = 768, 384, 4096  # tokens
+OVERHEAD = 150_000  # what a token costs outside the blocks' products, counted in weights
 ROLLOUTS = 128  # a round of search/apa
 RL_COST = 2.0  # of a rollout, with its sampling and its reference, beside a teacher's trace
 _DECIDE_SPEED = ("puzzle", "puzzle_options", "budget", "teacher", "window")
@@ -136,7 +137,8 @@ class Choices:
         trace_tokens = sum(self._sizes(rows, values["window"])) / len(rows)
 
         def tokens(share: float, size: tuple[int, int]) -> float:
-            return float(share * seconds * speed["tokens"] * _weights(TIMED_SIZE) / _weights(size))
+            cost = (_weights(size) + OVERHEAD) / (_weights(TIMED_SIZE) + OVERHEAD)
+            return float(share * seconds * speed["tokens"] / cost)
 
         fed = [s for s in SIZES if tokens(IMITATION_SHARE, s) >= TOKENS_A_WEIGHT * _weights(s)]
         layers, width = max(fed, default=SIZES[0])
