@@ -33,6 +33,21 @@ stages:
     seed_everything: ${seed}
     data.source: ${out}/searches
     model.policy.path: ${out}/basics/model
+  rare:
+    <<: *generate
+    # It still misses wins by way of a large result, of which it has seen few.
+    numbers: [3, 4, 4, 4, 4, 4, 5, 5, 5, 6]
+    large: 0.6
+    count: 160000
+    teacher-options: {budget: 72, skip: 0.15, late: 0.15, leave: 0.04}
+    seed: 2${seed}
+    out: ${out}/rare
+  polish:
+    command: fit
+    config: long-search/polish
+    seed_everything: ${seed}
+    data.source: ${out}/rare
+    model.policy.path: ${out}/settle/model
   four: &problems
     command: generate
     numbers: 4

@@ -3,11 +3,12 @@ seed: 0
 stages:
   data:
     command: generate
-    numbers: 4
-    count: 180000
+    numbers: [3, 4, 4, 4]
+    large: 0.2  # or RL drops the products, which seldom win
+    count: 256000
     held-out-count: 2000
     strategy: blind-pruned
-    teacher-options: {leave: 0.1}
+    teacher-options: {budget: 200, leave: 0.1, below: 10000}
     dialect: stack
     seed: ${seed}
     out: ${out}/data
@@ -32,6 +33,7 @@ stages:
     command: evaluate
     model: ${out}/pretrain/model
     problems: ${out}/data
+    budget: 200
     out: ${out}/before.jsonl
   after:
     <<: *evaluate

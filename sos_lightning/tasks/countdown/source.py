@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 from typing import Any, ClassVar
 
-from sos_lightning.errors import require
+from sos_lightning.errors import require, require_chance
 from sos_lightning.tasks.countdown.problem import (
     HELD_OUT_TARGETS,
     MAX_NUMBERS,
@@ -41,6 +42,13 @@ class CountdownSource(Source):
         default=NUMBERS[-1],
         metadata={"help": "the largest number (default: 99); several give a mix"},
     )
+    large: float = field(
+        default=0.0,
+        metadata={
+            "help": "the share of training problems that are drawn so as to need a result of 200 "
+            "or more, among those of three or four numbers up to 99 or more (default: 0)"
+        },
+    )
     held_out_targets: int | Sequence[int] = field(
         default=HELD_OUT_TARGETS, metadata={"help": "default: the public test set's nine"}
     )
@@ -53,6 +61,7 @@ class CountdownSource(Source):
                 and all(type(n) is int and least <= n <= most for n in _listed(given)),
                 f"{name} must be from {least} to {most}, not {given!r}",
             )
+        require_chance("large", self.large)
         require(
             set() < set(_listed(self.held_out_targets)) < set(TARGETS),
             f"held_out_targets must be some, but not all, of {TARGETS[0]} to {TARGETS[-1]}",
@@ -68,6 +77,7 @@ class CountdownSource(Source):
             "numbers": numbers if len(numbers) > 1 else numbers[0],
             "held_out_targets": sorted(set(_listed(self.held_out_targets))),
             **({} if largest == [NUMBERS[-1]] else {"largest": largest}),
+            **({"large": self.large} if self.large else {}),
         }
 
     def draw(
@@ -75,7 +85,7 @@ class CountdownSource(Source):
     ) -> list[Problem]:
         import numpy as np  # Verifying needs none.
 
-        from sos_lightning.tasks.countdown.random_problems import draw_problems
+        from sos_lightning.tasks.countdown.random_problems import SCREENED, draw_problems
 
         rng = np.random.default_rng([seed, SPLITS.index(split), chunk])
         held_out = _listed(self.held_out_targets)
@@ -85,10 +95,23 @@ class CountdownSource(Source):
 
         def drawn(kind: tuple[int, int], count: int) -> list[Problem]:
             (numbers, largest), share, distinct = kind, SHARES[split], split != "train"
-            return draw_problems(rng, numbers, count, targets, share, distinct, largest, excluded)
+            draw = partial(
+                draw_problems,
+                rng,
+                numbers,
+                targets=targets,
+                split=share,
+                distinct=distinct,
+                largest=largest,
+                excluded=excluded,
+            )
+            are_found = 2 < numbers <= SCREENED and largest >= NUMBERS[-1]  # else next to none are
+            asked = self.large and split == "train" and are_found
+            needing = draw(rng.binomial(count, self.large), large=True) if asked else []
+            return needing + draw(count - len(needing))
 
         kinds: list[tuple[int, int]] = list(product(_listed(self.numbers), _listed(self.largest)))
-        if split != "train" or len(kinds) == 1:
+        if split != "train" or (len(kinds) == 1 and not self.large):
             return drawn(max(kinds), count)
         counts = Counter(kinds[index] for index in rng.integers(len(kinds), size=count))
         problems = [problem for kind, share in counts.items() for problem in drawn(kind, share)]
