@@ -1,16 +1,22 @@
-# Improve the four-number model with APA, and swap the reference whenever validation levels off.
-base: countdown3/apa
+# Let the four-number pupil find better searches by itself.
+base: countdown3/step-apa
+trainer: {max_epochs: 200}
+checkpoint: {monitor: val/accuracy}
 model:
   init_args:
     task:
-      init_args: {budget: 62, step_cost: 0.004}
+      # With no cost for repeats, it comes to try its few favourite moves again and again.
+      init_args: {dialect: stack, step_cost: 0.0, slip_cost: 0.3, repeat_cost: 0.05}
     policy:
       path: logs/countdown4/pretrain/model
-    optimizer:
-      init_args: {lr: 3.0e-4, embedding_lr: 1.0e-4, other_lr: 5.0e-5}
-    micro_batch_tokens: 2048
+    loss:
+      init_args: {lambda_: 0.1}
+    # Most steps have nothing to do with the outcome. A discount a step puts the credit near the win.
+    advantage:
+      init_args: {gamma: 0.9, lam: 0.6}
+    value_loss: {weight: 20.0}  # 2 / lambda, as the policy's gradient is
+    schedule: {warmup: 0.005, decay: 0.6}
 data:
   init_args:
-    generate: {numbers: 4, count: 120000, strategy: ordered, seed: "${seed_everything}"}
-    rollouts: 128
-    evaluation_size: 500
+    generate: {numbers: 4, count: 120000, seed: "${seed_everything}"}
+    batch_size: 32

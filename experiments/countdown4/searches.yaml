@@ -1,22 +1,15 @@
-# The committed models on 100 validation problems, for the report's search viewer.
+# The committed model on 100 validation problems, for the report's search viewer.
 stages:
   data:
     command: generate
     numbers: 4
+    dialect: stack
     count: 1
     held-out-count: 100
-    strategy: planned
-    teacher-options: {near: 8}
-    dialect: stack
     out: ${out}/data
-  before: &evaluate
+  searches:
     command: evaluate
-    model: experiments/countdown5/model
+    model: experiments/countdown4/model
     problems: ${out}/data
     split: validation
-    budget: 62
-    out: ${out}/before.jsonl
-  after:
-    <<: *evaluate
-    model: experiments/countdown4/model
-    out: ${out}/after.jsonl
+    out: ${out}/searches.jsonl

@@ -31,20 +31,25 @@ SUPERSEDED = "superseded"
 
 
 def check_recipe(stages: Sequence[Stage], out: Path, prepare: Prepare) -> dict[str, Job]:
-    """Check every line before the first one runs. `prepare` turns a line into its job."""
+    """Check every line before the first one runs. `prepare` turns a line into its job.
+
+    A finished stage's is not checked again: it may name a teacher that has been retired since.
+    """
     require_unused(out, STAGES)
     finished = finished_records(stages, out)
     jobs: dict[str, Job] = {}
     lines: dict[Path, list[str]] = {}  # of the training stages still to run, by their folders
     for stage in stages:
         line = stage.line(out)
+        jobs[stage.name] = partial(_prepare_and_run, prepare, line)
+        if stage.name in finished:
+            continue
         with naming(stage):
             if stand_in := _stand_in(line, lines):
                 make_plan(stage.command, stand_in[1:])
-                jobs[stage.name] = partial(_prepare_and_run, prepare, line)
             else:
                 jobs[stage.name] = prepare(line)
-        if stage.command == "fit" and stage.name not in finished and (folder := stage.output(out)):
+        if stage.command == "fit" and (folder := stage.output(out)):
             lines[folder] = stand_in or line
     return jobs
 

@@ -22,6 +22,7 @@ from sos_lightning.files.atomic import write_jsonl
 from sos_lightning.tasks.countdown import CountdownTask, Problem, random_problems
 from sos_lightning.tasks.countdown.problem import HELD_OUT_TARGETS
 from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
+from sos_lightning.tasks.countdown.steps import distinct_moves
 from sos_lightning.tasks.search import dataset
 from sos_lightning.tasks.search.dataset import generate_dataset, open_split, training_records
 from sos_lightning.tasks.search.dataset_settings import Settings
@@ -89,24 +90,30 @@ def test_held_out_problems_do_not_depend_on_the_size_teacher_or_dialect(folder, 
         assert problems(open_split(tmp_path, split)) == problems(open_split(folder, split))
 
 
-@pytest.mark.parametrize(
-    ("strategy", "dialect", "digest"),
-    [
-        ("mix", "paper", "8f29b6c1088a54656a9a58452dd8c32c"),
-        pytest.param(
-            "ordered", "paper", "71d2e8d1e507c71b8fe6b88969433490", marks=pytest.mark.slow
-        ),
-        pytest.param(
-            "planned", "stack", "331490f11e479df4d6c5e4af32102007", marks=pytest.mark.slow
-        ),
-    ],
-)
-def test_the_draw_and_the_teachers_give_the_rows_that_they_were_released_with(
-    strategy, dialect, digest
-):
-    options = {"numbers": 4, "count": 300, "strategy": strategy, "dialect": dialect}
+def test_the_draw_and_the_teachers_give_the_rows_that_they_were_released_with():
+    options = {"numbers": 4, "count": 300, "strategy": "mix", "dialect": "paper"}
     rows = list(training_records(Settings.from_options(COUNTDOWN, **options)))
-    assert hashlib.md5(repr(rows).encode()).hexdigest() == digest
+    assert hashlib.md5(repr(rows).encode()).hexdigest() == "8f29b6c1088a54656a9a58452dd8c32c"
+
+
+def needs_a_large_result(nums, target):
+    if len(nums) == 1:
+        return nums[0] != target
+    onwards = (state for step, state in distinct_moves(tuple(nums)) if step.result < 200)
+    return all(needs_a_large_result(state, target) for state in onwards)
+
+
+@pytest.mark.parametrize(("large", "least", "most"), [(0, 1, 20), (0.5, 40, 70), (1, 100, 100)])
+def test_the_share_of_problems_that_need_a_large_result_is_as_asked(large, least, most):
+    options = {"numbers": [3, 4], "count": 100, "strategy": "optimal", "large": large}
+    rows = list(training_records(Settings.from_options(COUNTDOWN, **options)))
+    assert all(row["solved"] for row in rows)
+    assert least <= sum(needs_a_large_result(row["nums"], row["target"]) for row in rows) <= most
+
+
+def test_large_results_are_not_asked_of_problems_that_hardly_have_them():
+    options = {"numbers": [2, 4, 5], "largest": 13, "count": 30, "large": 1}
+    assert len(list(training_records(Settings.from_options(COUNTDOWN, **options)))) == 30
 
 
 def test_teachers_with_commas_between_them_write_equal_shares():

@@ -1,8 +1,7 @@
-"""The ordered teacher, teachers from outside the package, and guidance."""
+"""Teachers' options, teachers from outside the package, and guidance."""
 
 from random import Random
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,13 +11,10 @@ from sos_lightning.tasks.countdown import (
     Countdown,
     CountdownTask,
     Problem,
-    plan_fitting,
     solve,
     verify,
 )
 from sos_lightning.tasks.countdown.dialects import BY_NAME
-from sos_lightning.tasks.countdown.problem import BUDGET, HELD_OUT_TARGETS
-from sos_lightning.tasks.countdown.random_problems import draw_problems
 from sos_lightning.tasks.countdown.steps import Step
 from sos_lightning.tasks.search.records import Recorder
 from tests.countdown.traces import record
@@ -29,35 +25,27 @@ problems = st.builds(
 )
 
 
-@pytest.mark.slow
-def test_the_ordered_teacher_solves_most_new_problems_within_the_budget():
-    new = draw_problems(np.random.default_rng(1), 4, 300, range(10, 101), "validation")
-    rows = [record(problem, "ordered") for problem in new]
-    assert sum(row["solved"] and row["explored"] <= BUDGET for row in rows) > 0.87 * 300
+def test_a_teacher_that_cannot_be_found_is_named():
+    with pytest.raises(UserError, match="cannot import the strategy"):
+        record(Problem((1, 2, 3, 4, 5), 15), "nowhere.search")
 
 
-def test_the_ordered_teacher_ignores_the_order_of_the_numbers():
-    traces = [
-        record(Problem(nums, 11), "ordered")["search_path"]
-        for nums in ((61, 47, 2, 17), (2, 61, 17, 47))
-    ]
-    assert traces[0].partition(";")[2] == traces[1].partition(";")[2]
-
-
-def test_the_order_is_fitted_on_training_problems_only(monkeypatch):
-    monkeypatch.setattr(plan_fitting, "SOLVABLE", 500)
-    seen = plan_fitting.training_problems(4, wide=False, small=False)
-    assert {problem.split for problem in seen} == {"train"}
-    assert not {problem.target for problem in seen} & set(HELD_OUT_TARGETS)
-
-
+@pytest.mark.parametrize("value", [-1, "x", 1.5])
 @pytest.mark.parametrize(
-    ("strategy", "cause"),
-    [("ordered", "at most 4 numbers"), ("nowhere.search", "cannot import the strategy")],
+    ("teacher", "options"),
+    [
+        ("blind-pruned", "budget leave below near"),
+        ("blind", "budget leave"),
+        ("astar", "budget drop"),
+        ("breadth-first", "budget beam"),
+    ],
 )
-def test_a_teacher_that_cannot_serve_is_named(strategy, cause):
-    with pytest.raises(UserError, match=cause):
-        record(Problem((1, 2, 3, 4, 5), 15), strategy)
+def test_a_teacher_names_the_option_that_has_a_bad_value(teacher, options, value):
+    for option in options.split():
+        with pytest.raises(UserError, match=f"{option} must be .* not {value!r}"):
+            Recorder(Countdown(), teacher, "stack", {option: value})(
+                Problem((1, 2, 3), 9), Random(0)
+            )
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,6 @@ def test_two_scales_of_reward_share_no_table_or_chart(make_run, browse):
     [
         ("self-taught", ["careful", "Teacher", "more", "self-taught/pretrained"]),
         ("sentiment", ["apa: rl", "ppo: rl", "distilbert/distilgpt2"]),
-        ("countdown5", ["Teacher", "whole", "apa", "basics"]),
     ],
 )
 def test_each_model_and_teacher_is_listed_once(browse, name, rows):

@@ -171,7 +171,7 @@ def test_a_model_records_its_window_and_later_stages_follow_it():
     toys.command(
         *["generate", "--numbers", 3, "--count", 64, "--held-out-count", 8, "--out", "data"],
         "--strategy",
-        "ordered",
+        "dfs-sum",
         "--workers",
         1,
     )

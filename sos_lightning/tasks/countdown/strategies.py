@@ -14,7 +14,6 @@ from operator import itemgetter
 from random import Random
 
 from sos_lightning.tasks.countdown.blind_teacher import blind_pruned
-from sos_lightning.tasks.countdown.ordered_teacher import ordered
 from sos_lightning.tasks.countdown.problem import Problem
 from sos_lightning.tasks.countdown.solver import solve
 from sos_lightning.tasks.countdown.steps import Numbers, Step, steps_between
@@ -174,10 +173,8 @@ STRATEGIES: dict[str, Teacher] = {
     **_DEPTH_FIRST,
     **_BREADTH_FIRST,
     "optimal": optimal,
-    "ordered": ordered,
     "blind-pruned": blind_pruned,
     "systematic": systematic,
-    "planned": partial(ordered, wide=True, near=3),
 }
 
 # Twenty equal shares: a quarter for each depth-first search, a twentieth for each of the others.

@@ -1,6 +1,6 @@
 # A baseline of the paper's: STaR for no less time than APA takes, from the same pretrained model.
 seed: 0
-run: logs/countdown4-paper-mix
+run: logs/countdown4
 stages:
   star:
     command: fit

@@ -12,11 +12,10 @@ stages:
     out: ${out}/data
   optimal:
     command: fit
-    config: self-taught/pretrain
+    config: countdown4/pretrain
     seed_everything: ${seed}
     data.source: ${out}/data
     data.batch_size: 192
-    trainer.max_steps: 5000
   test: &evaluate
     command: evaluate
     model: ${out}/optimal/model
