@@ -38,8 +38,8 @@ stages:
     # It still misses wins by way of a large result, of which it has seen few.
     numbers: [3, 4, 4, 4, 4, 4, 5, 5, 5, 6]
     large: 0.6
-    count: 160000
-    teacher-options: {budget: 72, skip: 0.15, late: 0.15, leave: 0.04}
+    count: 130000
+    teacher-options: {budget: 72, skip: 0.15, late: 0.4}  # RL would learn never to `leave`
     seed: 2${seed}
     out: ${out}/rare
   polish:
@@ -48,6 +48,20 @@ stages:
     seed_everything: ${seed}
     data.source: ${out}/rare
     model.policy.path: ${out}/settle/model
+  practice:
+    <<: *generate
+    numbers: [4, 4, 4, 5, 5, 6]
+    large: 0.3
+    count: 50000
+    teacher-options: {budget: 1}  # RL takes only the problems
+    seed: 3${seed}
+    out: ${out}/practice
+  apa:
+    command: fit
+    config: long-search/apa
+    seed_everything: ${seed}
+    data.source: ${out}/practice
+    model.policy.path: ${out}/polish/model
   four: &problems
     command: generate
     numbers: 4
