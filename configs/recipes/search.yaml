@@ -3,6 +3,7 @@ puzzle: null
 puzzle_options: {}
 minutes: 30
 seed: 0
+rollouts: 128  # a round
 # The run chooses these, in this order, unless they are given.
 budget: <chosen>
 teacher: <chosen>
@@ -67,6 +68,7 @@ stages:
     model.task.repeat_cost: ${repeat_cost}
     model.policy.path: ${out}/pretrain/model
     model.advantage.gamma: ${gamma}
+    data.rollouts: ${rollouts}
     trainer.max_epochs: ${rounds}
   final:
     <<: *evaluate

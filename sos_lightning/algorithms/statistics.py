@@ -32,6 +32,12 @@ def explained_variance(errors: Tensor, targets: Tensor) -> Tensor:
     return torch.where(spread > 1e-8, 1 - variance(errors) / spread, 0)
 
 
+def has_risen(earlier: Tensor, later: Tensor, standard_errors: float) -> bool:
+    """Whether a mean has risen by more than so many standard errors, from the two's moments."""
+    error = (variance(earlier) / earlier[0] + variance(later) / later[0]).sqrt()
+    return bool(later[1] / later[0] - earlier[1] / earlier[0] > standard_errors * error)
+
+
 def has_levelled_off(
     curve: Sequence[float], window: int, min_gain: float, standard_errors: float
 ) -> bool:

@@ -15,7 +15,7 @@ from sos_lightning.errors import require, require_whole
 from sos_lightning.files.atomic import atomic_file
 from sos_lightning.files.settings import as_yaml, dump_yaml, read_yaml
 from sos_lightning.runs.recipe import CHOSEN, as_word, prefer_neighbour, with_overrides
-from sos_lightning.runs.speed import TIMED_SIZE, measure_speed
+from sos_lightning.runs.speed import BATCH_TOKENS, measure_speed, timed_model
 from sos_lightning.tasks import Row
 from sos_lightning.tasks.search import SearchTask
 from sos_lightning.tasks.search.survey import PROBLEMS, Survey, solved
@@ -23,10 +23,9 @@ from sos_lightning.tasks.search.survey import PROBLEMS, Survey, solved
 RECIPE = "recipe.yaml"
 DATA_SHARE, IMITATION_SHARE, RL_SHARE = 0.08, 0.40, 0.42  # of the time; the rest is to measure
 SIZES = ((2, 64), (3, 64), (4, 128), (6, 128), (6, 192), (8, 256), (12, 384))  # layers, width
-TOKENS_A_WEIGHT, BATCH_TOKENS = 20, 3000  # in imitation
+TOKENS_A_WEIGHT = 20  # in imitation
 LONGEST_WHOLE, WINDOW, LONGEST = 768, 384, 4096  # tokens
 OVERHEAD = 150_000  # what a token costs outside the blocks' products, counted in weights
-ROLLOUTS = 128  # a round of search/apa
 RL_COST = 2.0  # of a rollout, with its sampling and its reference, beside a teacher's trace
 _DECIDE_SPEED = ("puzzle", "puzzle_options", "budget", "teacher", "window")
 _RECORD = "chosen_for"
@@ -135,9 +134,11 @@ class Choices:
     def _choose_lengths(self, rows: Sequence[Row]) -> None:
         values, speed, seconds = self.values, self.values["speed"], 60 * self.values["minutes"]
         trace_tokens = sum(self._sizes(rows, values["window"])) / len(rows)
+        model = timed_model()
+        timed = _weights((model["num_hidden_layers"], model["hidden_size"]))
 
         def tokens(share: float, size: tuple[int, int]) -> float:
-            cost = (_weights(size) + OVERHEAD) / (_weights(TIMED_SIZE) + OVERHEAD)
+            cost = (_weights(size) + OVERHEAD) / (timed + OVERHEAD)
             return float(share * seconds * speed["tokens"] / cost)
 
         fed = [s for s in SIZES if tokens(IMITATION_SHARE, s) >= TOKENS_A_WEIGHT * _weights(s)]
@@ -154,7 +155,8 @@ class Choices:
         self._count("traces", min(steps * batch, affordable), "each is seen once, if time allows")
         self._count("held_out", min(max(affordable / 50, 100), 1000), "problems a split, at most")
         rollout = RL_COST * trace_tokens * seconds / tokens(1, size) + 1 / speed["verdicts"]
-        rounds = RL_SHARE * seconds / (ROLLOUTS * rollout)
+        require_whole("--rollouts", values["rollouts"], 1)
+        rounds = RL_SHARE * seconds / (values["rollouts"] * rollout)
         self._count("rounds", rounds, f"of APA: {RL_SHARE:.0%} of the time")
 
     def _set(self, name: str, choose: Callable[[], Any], why: str) -> Any:

@@ -8,16 +8,26 @@ from typing import Any
 
 import torch
 
+from sos_lightning.files.shipped import find_config
 from sos_lightning.models import PolicySpec
 from sos_lightning.models.building import build_policy
+from sos_lightning.runs.layers import config_layers
+from sos_lightning.runs.lightning_cli import merged_settings
+from sos_lightning.runs.settings import get
 from sos_lightning.tasks import Row
 from sos_lightning.tasks.search import SearchTask
 from sos_lightning.tasks.search.records import Recorder
 from sos_lightning.tasks.search.workers import available_cores
 from sos_lightning.training.optimization import Muon
 
-TIMED_SIZE = (4, 128)  # layers, width
-_SECONDS, _BATCH_TOKENS = 1.0, 3000
+BATCH_TOKENS = 3000  # in imitation
+_SECONDS = 1.0
+
+
+def timed_model() -> dict[str, Any]:
+    """That of `search/pretrain`, before the recipe sets its sizes."""
+    settings = merged_settings(config_layers(find_config("search/pretrain")))
+    return dict(get(settings, "model.init_args.policy.config"))
 
 
 def measure_speed(
@@ -46,20 +56,11 @@ def _imitation(task: SearchTask, rows: Sequence[Row]) -> Callable[[], int]:
     """One update of a new model, which returns its count of tokens."""
     examples, tokens = [], 0
     for example in task.examples(rows, task.tokenizer()):
-        if tokens < _BATCH_TOKENS:
+        if tokens < BATCH_TOKENS:
             examples.append(example)
             tokens += len(example.prompt + example.response)
-    layers, width = TIMED_SIZE
-    config = {
-        "model_type": "qwen3",
-        "num_hidden_layers": layers,
-        "hidden_size": width,
-        "intermediate_size": 2 * width,
-        "num_attention_heads": width // 32,
-        "num_key_value_heads": 2,
-        "head_dim": 32,
-    }
-    policy = build_policy(PolicySpec(config=config), None, task.tokenizer, task.token_features)
+    spec = PolicySpec(config=timed_model())
+    policy = build_policy(spec, None, task.tokenizer, task.token_features)
     policy.to("cuda" if torch.cuda.is_available() else "cpu")
     optimizer = Muon(policy.trainable_groups(), bfloat16=True)
     read = partial(policy.read, [one.prompt for one in examples], [e.response for e in examples])

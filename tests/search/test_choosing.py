@@ -59,6 +59,13 @@ def test_a_teacher_gets_hints_only_where_blind_search_solves_few():
         assert 0.3 <= solved(survey.searches(teacher, options)) < 0.95
 
 
+@pytest.mark.parametrize("name", ["countdown", "maze", "queens", "sliding", "sokoban"])
+def test_every_shipped_puzzle_gets_a_teacher_that_solves_some(name):
+    survey = Survey(load_puzzle(name))
+    teacher = survey.teacher(budget := survey.budget())
+    assert 0.3 <= solved(survey.searches(teacher, survey.options(teacher, budget, {}))) < 0.95
+
+
 def test_given_options_keep_the_budget_and_the_hints():
     survey = Survey(load_puzzle("sliding"))
     assert survey.options("blind", 25, {"leave": 0.1}).keys() == {"budget", "leave", "hint"}
@@ -124,7 +131,7 @@ def test_what_cannot_work_is_refused_before_any_training(
 def test_the_written_recipe_repeats_the_run_and_the_same_line_resumes_it(save_module, capsys):
     save_module("line", LINE.format(distances=[3, 4, 5], strides=[1, -1, 2, -2]))
     line = "run search --puzzle line.Line --minutes 0.05 --steps 6 --rounds 1 --held_out 8"
-    line += " --traces 64 --apa.data.rollouts 16 --out a"
+    line += " --traces 64 --rollouts 16 --out a"
     with pytest.warns(UserWarning, match="solves no validation problem"):
         toys.command(*line.split())
     printed = capsys.readouterr().out

@@ -257,12 +257,13 @@ def test_episodes_with_unknown_scores_change_no_gradient(aggregation):
     assert_close(every, known, atol=1e-5, rtol=1e-3)
 
 
-def swaps_after_each_round(swap, rewards):
-    scripted, task = iter(rewards), toys.WriteA()
+def swaps_after_each_round(swap, rewards, rollouts=None):
+    scripted, sampled, task = iter(rewards), iter(rollouts or []), toys.WriteA()
 
     def score(rows, *_):
-        reward = next(scripted) if len(rows) == 13 else 0.0  # validation has 13 rows
-        return Scores([reward] * len(rows), {"any_a": [0.0] * len(rows)})
+        is_validation = len(rows) == 13
+        values = [next(scripted)] * 13 if is_validation else next(sampled, [0.0] * len(rows))
+        return Scores(values, {"any_a": [0.0] * len(rows)})
 
     task.score = score
     short = Sampling(max_new_tokens=1)
@@ -282,3 +283,22 @@ def test_the_swap_can_follow_a_schedule():
     assert swaps_after_each_round(ReferenceSwap(every_n_rounds=3), [0.0] * 7) == [0] * 3 + [
         1
     ] * 3 + [2]
+
+
+@pytest.mark.parametrize(
+    ("spread", "swaps"), [(0.01, [0] * 7 + [1] * 3), (1.0, [0] * 4 + [1] * 4 + [2] * 2)]
+)
+def test_by_default_a_reference_stays_only_while_the_rollouts_clearly_gain(spread, swaps):
+    means = [0.1 * min(done, 4) for done in range(10)]
+    rollouts = [[mean - spread, mean + spread] for mean in means]
+    rising = [0.1 * done for done in range(10)]
+    assert swaps_after_each_round(ReferenceSwap(), rising, rollouts) == swaps
+
+
+def test_by_default_a_level_validation_swaps_though_the_rollouts_gain():
+    rollouts = [[done, done] for done in range(6)]
+    assert swaps_after_each_round(ReferenceSwap(), [0.5] * 6, rollouts) == [0, 0, 1, 1, 1, 2]
+
+
+def test_patience_alone_ignores_the_rollouts():
+    assert swaps_after_each_round(ReferenceSwap(patience=2), list(range(7))) == [0] * 7
