@@ -10,7 +10,8 @@ from typing import Any
 from sos_lightning.evaluation.statistics import correctness_alignment
 from sos_lightning.tasks.search import Puzzle
 from sos_lightning.tasks.search.events import Event, Explore, Visit, is_goal
-from sos_lightning.tasks.search.teachers import EndlessSearch, Teacher
+from sos_lightning.tasks.search.narration import EndlessSearch
+from sos_lightning.tasks.search.teachers import Teacher
 from sos_lightning.tasks.search.verifier import Replay
 
 WithinLimits = Callable[[list[Event]], bool]

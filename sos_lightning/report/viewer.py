@@ -15,7 +15,7 @@ from sos_lightning.tasks import Row
 from sos_lightning.tasks.search import view
 from sos_lightning.tasks.search.tree import Tree
 
-MOST_PROBLEMS, MOST_SEARCHES, MOST_STEPS, MOST_UNFOLDED = 5_000, 40_000, 5_000, 500
+MOST_PROBLEMS, MOST_SEARCHES, MOST_STEPS, FOLDED_AFTER = 5_000, 40_000, 5_000, 500
 
 Column = tuple[str, Stage]
 """A model's label, and the stage that holds its answers."""
@@ -82,9 +82,9 @@ def _search_set(name: str, columns: Sequence[Column], most: int) -> dict[str, An
 def _tree(line: Row) -> Tree:
     """A long search is folded, or cut short if that leaves it long."""
     tree = view(line, MOST_STEPS)
-    tree.fold(after=MOST_UNFOLDED)
-    is_short = sum(1 for _ in tree.branches()) <= 2 * MOST_UNFOLDED
-    return tree if is_short else view(line, MOST_UNFOLDED)
+    tree.fold(after=FOLDED_AFTER)
+    is_short = sum(1 for _ in tree.branches()) <= 2 * FOLDED_AFTER
+    return tree if is_short else view(line, FOLDED_AFTER)
 
 
 def _search(line: Row, tree: Tree) -> dict[str, Any]:

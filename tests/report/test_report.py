@@ -141,7 +141,7 @@ def test_the_viewer_holds_every_problem_up_to_its_limit(make_run, monkeypatch):
 def test_an_endless_search_is_cut_short_and_says_so(make_run):
     rows = trials(read_groups([make_run(problems=1, slip="1 + 1 2 " * 4000)]))
     (search,) = unpack(viewer.search_sets(rows)[0]["models"][0]["searches"]).values()
-    assert len(search["rows"]) <= 3 * viewer.MOST_UNFOLDED
+    assert len(search["rows"]) <= 3 * viewer.FOLDED_AFTER
     assert "not shown" in search["ending"]
 
 

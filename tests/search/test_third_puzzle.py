@@ -13,7 +13,7 @@ import pytest
 from sos_lightning.cli.main import prepare
 from sos_lightning.errors import UserError
 from sos_lightning.tasks import search
-from sos_lightning.tasks.search import SearchTask, load_puzzle, teachers, verify, view
+from sos_lightning.tasks.search import SearchTask, load_puzzle, narration, teachers, verify, view
 from sos_lightning.tasks.search.records import Recorder
 
 ROW = {"problem": "a | b into b a"}
@@ -150,7 +150,8 @@ class Broken(Sound):
     ],
 )
 def test_a_broken_contract_is_named_before_any_work(save_module, monkeypatch, change, cause):
-    monkeypatch.setattr(teachers, "MOST_STATES", 100)
+    for module in (narration, teachers):
+        monkeypatch.setattr(module, "MOST_STATES", 100)
     save_module("counting", COUNTING + change)
     load_puzzle("counting.Sound")
     with pytest.raises(UserError, match=f"counting.Broken breaks the contract: .*{cause}"):

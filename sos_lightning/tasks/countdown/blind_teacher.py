@@ -10,7 +10,7 @@ from sos_lightning.tasks.countdown.problem import Problem
 from sos_lightning.tasks.countdown.steps import distinct_moves
 from sos_lightning.tasks.search import Puzzle
 from sos_lightning.tasks.search.events import Event
-from sos_lightning.tasks.search.teachers import Node, narrate
+from sos_lightning.tasks.search.narration import Node, narrate
 
 
 def blind_pruned(

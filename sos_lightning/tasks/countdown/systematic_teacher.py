@@ -17,7 +17,7 @@ from sos_lightning.tasks.countdown.problem import Problem
 from sos_lightning.tasks.countdown.steps import Numbers, Step, steps_between
 from sos_lightning.tasks.search import Puzzle
 from sos_lightning.tasks.search.events import Event, Explore, GiveUp
-from sos_lightning.tasks.search.teachers import Node, narrate
+from sos_lightning.tasks.search.narration import Node, narrate
 
 ORDER = "-+/*"
 LARGEST = 9_999
