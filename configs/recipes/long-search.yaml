@@ -48,20 +48,6 @@ stages:
     seed_everything: ${seed}
     data.source: ${out}/rare
     model.policy.path: ${out}/settle/model
-  practice:
-    <<: *generate
-    numbers: [4, 4, 4, 5, 5, 6]
-    large: 0.3
-    count: 50000
-    teacher-options: {budget: 1}  # RL takes only the problems
-    seed: 3${seed}
-    out: ${out}/practice
-  apa:
-    command: fit
-    config: long-search/apa
-    seed_everything: ${seed}
-    data.source: ${out}/practice
-    model.policy.path: ${out}/polish/model
   four: &problems
     command: generate
     numbers: 4
@@ -77,7 +63,7 @@ stages:
   four_pretrained: &pretrained
     command: evaluate
     label: pretrained
-    model: ${out}/settle/model
+    model: ${out}/polish/model
     problems: ${out}/four
     split: test_targets
     budget: 200
