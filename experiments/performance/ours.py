@@ -284,7 +284,10 @@ def pretraining(given: dict[str, Any]) -> dict[str, float]:
 
 
 def long_search(given: dict[str, Any], budget: int) -> dict[str, float]:
-    """The shipped model, on problems that its teacher does not solve in the longest budget."""
+    """The shipped model, on problems that its teacher does not solve in the longest budget.
+
+    It takes one at a time. A batch would shrink as its searches end, and a step cost more for that.
+    """
     count, longest = given["sizes"]["long_searches"], max(given["sizes"]["budgets"])
     settings = Settings.from_options(
         COUNTDOWN,
@@ -299,8 +302,10 @@ def long_search(given: dict[str, Any], budget: int) -> dict[str, float]:
     task, greedy = search_task(policy, budget=budget), Sampling(temperature=0.0)
     search(policy, search_task(policy, budget=1), rows, greedy, seed=0)  # to warm up
     started = time.perf_counter()
-    steps = sum(line["explored"] for line in search(policy, task, rows, greedy, seed=0))
-    return {"steps": steps, "ms_a_step": 1000 * (time.perf_counter() - started) / steps}
+    lines = [line for row in rows for line in search(policy, task, [row], greedy, seed=0)]
+    spent = 1000 * (time.perf_counter() - started)
+    steps, tokens = (sum(line[key] for line in lines) for key in ("explored", "tokens"))
+    return {"steps": steps, "ms_a_step": spent / steps, "ms_a_token": spent / tokens}
 
 
 def multiplying(given: dict[str, Any], bfloat16: bool) -> dict[str, float]:

@@ -51,7 +51,7 @@ FULL = Sizes(
     pretraining_warmup=10,
     pretraining_steps=40,
     traces=5000,
-    long_searches=16,
+    long_searches=4,
     budgets=(300, 3000),
     shapes=[
         (384, 256, 256),
