@@ -3,12 +3,11 @@ seed: 0
 stages:
   data:
     command: generate
-    numbers: [3, 4, 4, 4]
-    large: 0.2  # or RL drops the products, which seldom win
-    count: 256000
+    numbers: 4
+    count: 180000
     held-out-count: 2000
     strategy: blind-pruned
-    teacher-options: {budget: 200, leave: 0.1, below: 10000}
+    teacher-options: {leave: 0.1}
     dialect: stack
     seed: ${seed}
     out: ${out}/data
@@ -33,7 +32,6 @@ stages:
     command: evaluate
     model: ${out}/pretrain/model
     problems: ${out}/data
-    budget: 200
     out: ${out}/before.jsonl
   after:
     <<: *evaluate

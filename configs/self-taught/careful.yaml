@@ -1,16 +1,11 @@
-# APA's last rounds, with the whole budget, a longer view and falling rates.
+# APA's last rounds. While slips are cheap, a false claim of the goal is a fair gamble; here it is not.
 base: self-taught/apa
-trainer: {max_epochs: 50, check_val_every_n_epoch: 25}
+trainer: {max_epochs: 100}
 model:
   init_args:
     task:
-      init_args: {budget: 200, repeat_cost: 0.025}
+      init_args: {slip_cost: 2.0}
     policy:
       path: logs/self-taught/apa/model
-    advantage:
-      init_args: {gamma: 0.95}
     optimizer:
-      init_args: {lr: 4.0e-4, embedding_lr: 1.2e-4, other_lr: 5.0e-5}
-    schedule: {decay: 0.7, floor: 0.0}
-    sampling: {max_new_tokens: null}
-    validation_sampling: {max_new_tokens: null}
+      init_args: {lr: 5.0e-4, embedding_lr: 1.5e-4, other_lr: 5.0e-5}

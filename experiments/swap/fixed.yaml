@@ -1,5 +1,5 @@
 # APA with one reference, on searches of 12 steps. The rate stays level, so a plateau is the method's.
-base: countdown4/apa
+base: self-taught/apa
 trainer: {max_epochs: 96, check_val_every_n_epoch: 4, callbacks: []}
 model:
   init_args:
