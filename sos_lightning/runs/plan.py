@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from sos_lightning.errors import UserError, require
 from sos_lightning.files.atomic import read_json
@@ -21,6 +22,7 @@ from sos_lightning.runs.lightning_cli import ConfigCLI
 from sos_lightning.runs.merging import Layer
 from sos_lightning.runs.names import CONFIG, PROVENANCE
 from sos_lightning.runs.settings import (
+    CALLBACKS,
     DISPLAY,
     LENGTH,
     POLICY_PATH,
@@ -160,7 +162,7 @@ def _modules(settings: Settings) -> Inputs:
 def _keeping_defaults(plan: Plan) -> Plan:
     """A run goes on with the defaults that it began with."""
     stored = _saved_settings(plan.folder)
-    kept = {
+    kept: dict[str, Any] = {
         key: former
         for key, former in FORMER_DEFAULTS.items()
         if saved.get(stored, key) == former and saved.only(plan.settings, [key]) == {key: None}
@@ -169,6 +171,9 @@ def _keeping_defaults(plan: Plan) -> Plan:
     chosen_by = saved.get(stored, "checkpoint.monitor")
     if checkpointer.given == (None, None) and chosen_by == "val/reward" != checkpointer.monitor:
         kept |= {"checkpoint.monitor": chosen_by, "checkpoint.mode": "max"}
+    callbacks = saved.get(plan.settings, CALLBACKS) or []
+    if (as_stored := saved.with_former_patience(callbacks, stored)) != callbacks:
+        kept[CALLBACKS] = as_stored
     if not kept:
         return plan
     settings = saved.with_values(plan.settings, kept)

@@ -19,6 +19,7 @@ POLICY_PATH = "model.init_args.policy.path"
 TOKENIZER = "model.init_args.policy.tokenizer"
 SOURCE = "data.init_args.source"
 PATHS = (POLICY_PATH, TOKENIZER, SOURCE, "data.init_args.sampler", "ckpt_path")
+CALLBACKS = "trainer.callbacks"
 TIME = "trainer.max_time"
 TOO_LONG = "model.init_args.too_long"
 # What a run may change between starts. `max_time` is a budget for each one.
@@ -76,6 +77,16 @@ def migrated(stored: Settings) -> Settings:
     if kind in ("SupervisedModule", "RewardModule", "DPOModule") and not has_one:
         return with_values(stored, {TOO_LONG: "cut"})
     return stored
+
+
+def with_former_patience(callbacks: list[Settings], stored: Settings) -> list[Settings]:
+    """Before a `ReferenceSwap` had a `span`, its `patience` was 2 by default, and alone decided."""
+    callbacks = deepcopy(callbacks)
+    for callback, earlier in zip(callbacks, get(stored, CALLBACKS) or [], strict=False):
+        new, old = (one.get("init_args") or {} for one in (callback, earlier))
+        if "span" in new.keys() - old.keys() and old.get("patience") == 2:
+            new["patience"] = new.get("patience") or 2
+    return callbacks
 
 
 def _under(key: str, prefixes: Collection[str]) -> bool:

@@ -83,8 +83,10 @@ class ReferenceSwap(Monitor, Callback):
         if self.every_n_rounds and done and done % self.every_n_rounds == 0:
             self._swap(module)
         elif self.is_default:
-            self.moments = [*self.moments[-2 * self.span :], module.carried.score_moments]
-            if len(self.moments) > 2 * self.span and not self._rollouts_gain():
+            # Under a lag, the first rounds after a swap were sampled before it.
+            rounds = 2 * self.span + getattr(vars(trainer).get("datamodule"), "lag", 0)
+            self.moments = [*self.moments[-rounds:], module.carried.score_moments]
+            if len(self.moments) > rounds and not self._rollouts_gain():
                 self._swap(module)
                 self.moments = [module.carried.score_moments]
 
@@ -93,7 +95,7 @@ class ReferenceSwap(Monitor, Callback):
             self._swap(cast(RLModule, pl_module))
 
     def _rollouts_gain(self) -> bool:
-        totals = torch.tensor(self.moments[:: self.span], dtype=torch.float64)
+        totals = torch.tensor(self.moments[-2 * self.span - 1 :: self.span], dtype=torch.float64)
         earlier, later = totals.diff(dim=0)
         return has_risen(earlier, later, self.standard_errors)
 

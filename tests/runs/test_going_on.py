@@ -41,6 +41,27 @@ def test_raising_max_epochs_on_the_same_line_goes_on_and_lowering_it_does_not():
         toys.command(*line, "--trainer.max_epochs=1", "--trainer.default_root_dir=whole")
 
 
+def test_a_run_that_was_stored_under_the_earlier_default_swap_goes_on_with_that():
+    line = ["fit", f"--config={toys.write_config(Path('rl.yaml'), 'rl')}", "--trainer.logger=false"]
+    toys.command(*line, "--trainer.max_epochs=1")
+    (path,) = Path("logs").glob("*/config.yaml")
+    path.write_text(path.read_text().replace("      span: 2\n", ""))
+    assert "span" not in path.read_text()
+    toys.command(*line, "--trainer.max_epochs=2", "--trainer.callbacks.patience=null")
+    assert list(Path("logs").iterdir()) == [path.parent]
+    assert yaml.safe_load(path.read_text())["trainer"]["callbacks"][0]["init_args"]["patience"] == 2
+
+
+def test_the_default_swap_comes_at_the_same_round_in_a_run_that_was_broken_off():
+    line = ["fit", f"--config={toys.write_config(Path('rl.yaml'), 'rl')}"]
+    line += ["--trainer.callbacks.patience=null", "--trainer.limit_val_batches=0"]
+    line += ["--trainer.callbacks.standard_errors=99", "--trainer.default_root_dir=run"]
+    for rounds in (3, 6):
+        toys.command(*line, f"--trainer.max_epochs={rounds}")
+    swaps = [row["reference/swaps"] for row in toys.metrics(Path("run")) if "round" in row]
+    assert swaps == [0, 0, 0, 0, 1, 1]
+
+
 def test_a_stage_names_an_earlier_checkpoint_and_follows_it_when_it_goes_on():
     measure = {"command": "validate", "ckpt_path": "${out}/first/checkpoints/last.ckpt"}
     stages = {"first": FIT | {"label": "The start"}, "measure": measure}

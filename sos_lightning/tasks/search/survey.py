@@ -30,9 +30,9 @@ class Survey:
 
     def __init__(self, puzzle: Puzzle) -> None:
         self.problems = _training_problems(puzzle)
-        solutions = {puzzle.key(one): puzzle.solve(one) for one in self.problems}
+        solutions = {repr(puzzle.row(one)): puzzle.solve(one) for one in self.problems}
         self.puzzle = copy(puzzle)  # with a memory, since a solver may be slow
-        vars(self.puzzle)["solve"] = lambda problem: solutions[puzzle.key(problem)]
+        vars(self.puzzle)["solve"] = lambda problem: solutions[repr(puzzle.row(problem))]
         self.lengths = [len(moves) for one in self.problems if (moves := self.puzzle.solve(one))]
         require(
             len(self.lengths) >= TOO_FEW * PROBLEMS,
