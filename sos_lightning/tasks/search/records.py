@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from random import Random
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sos_lightning.errors import UserError, require
+from sos_lightning.errors import UserError, require, require_whole
 from sos_lightning.files.imports import import_function, is_import_path
-from sos_lightning.tasks.search.events import Event, Explore, Visit, is_goal
+from sos_lightning.tasks.search.events import (
+    Event,
+    Explore,
+    Generate,
+    GiveUp,
+    Outcome,
+    Visit,
+    is_goal,
+)
 from sos_lightning.tasks.search.problem_files import MAX_TRACE_CHARACTERS
 from sos_lightning.tasks.search.teachers import Teacher
 from sos_lightning.tasks.search.verifier import Replay
@@ -27,7 +35,10 @@ T = TypeVar("T")
 
 
 def find_teacher(puzzle: Puzzle, name: str, options: Mapping[str, Any] | None = None) -> Teacher:
-    """The teacher that a name or an import path stands for, with its options bound."""
+    """The teacher that a name or an import path stands for, with its options bound.
+
+    Every teacher takes a `budget`. One that has no such parameter is stopped from outside.
+    """
     known = puzzle.teachers()
     require(
         name in known or is_import_path(name),
@@ -38,14 +49,30 @@ def find_teacher(puzzle: Puzzle, name: str, options: Mapping[str, Any] | None = 
     signature, given = inspect.signature(teacher), dict(options or {})
     if "puzzle" in signature.parameters:
         given["puzzle"] = puzzle
+    budget = None if "budget" in signature.parameters else given.pop("budget", None)
     try:
         signature.bind(None, None, **given)
     except TypeError as error:
-        takes = [each for each in list(signature.parameters)[2:] if each != "puzzle"]
-        raise UserError(
-            f"the {name} teacher {error}; its options are: {', '.join(takes) or 'none'}"
-        ) from error
-    return partial(teacher, **given) if given else teacher
+        takes = dict.fromkeys(["budget", *list(signature.parameters)[2:]])
+        listed = ", ".join(each for each in takes if each != "puzzle")
+        raise UserError(f"the {name} teacher {error}; its options are: {listed}") from error
+    bound = partial(teacher, **given) if given else teacher
+    if budget is None:
+        return bound
+    require_whole("budget", budget, 1)
+    return partial(_within, budget, bound)
+
+
+def _within(budget: int, teacher: Teacher, problem: Any, rng: Random) -> Iterator[Event]:
+    explored = 0
+    for event in teacher(problem, rng):
+        if explored == budget and not isinstance(event, Outcome | Generate):
+            yield GiveUp()
+            return
+        yield event
+        if is_goal(event):
+            return
+        explored += isinstance(event, Explore)
 
 
 class Recorder:

@@ -6,7 +6,6 @@ the budget is that within which it solves half. Where it solves few, it gets jus
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping, Sequence
 from copy import copy
 from math import ceil, inf
@@ -69,9 +68,7 @@ class Survey:
 
     def options(self, teacher: str, budget: int, given: Mapping[str, Any]) -> dict[str, Any]:
         """The `given` ones, with the budget and any hints."""
-        own = Recorder(self.puzzle, teacher, None, given).teachers.values()
-        is_limited = all("budget" in inspect.signature(one).parameters for one in own)
-        options = {"budget": budget, **given} if is_limited else dict(given)
+        options = {"budget": budget, **given}
         share = solved(self.searches(teacher, options))
         if teacher == "blind" and "hint" not in given and share < ENOUGH_BLIND:
             for options["hint"] in HINTS:
