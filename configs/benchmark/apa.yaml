@@ -1,9 +1,8 @@
-# APA with step-level credit, and a swap on a schedule.
+# APA with step-level credit.
 base: benchmark/rl
 trainer:
   callbacks:
     - class_path: sos_lightning.training.ReferenceSwap
-      init_args: {every_n_rounds: 4}
 model:
   init_args:
     loss:

@@ -1,9 +1,8 @@
-# Improve the pretrained model with APA, and swap the reference whenever validation levels off.
+# Improve the pretrained model with APA, and swap the reference whenever the reward levels off.
 base: countdown3/rl
 trainer:
   callbacks:
     - class_path: sos_lightning.training.ReferenceSwap
-      init_args: {monitor: val/reward, patience: 1, min_delta: 0.005}
 model:
   init_args:
     loss:

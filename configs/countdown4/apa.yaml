@@ -1,6 +1,10 @@
 # Let the four-number pupil find better searches by itself.
 base: countdown3/step-apa
-trainer: {max_epochs: 200}
+trainer:
+  max_epochs: 200
+  callbacks:
+    - class_path: sos_lightning.training.ReferenceSwap
+      init_args: {every_n_rounds: 10}  # as the shipped model was trained
 checkpoint: {monitor: val/accuracy}
 model:
   init_args:
