@@ -41,14 +41,14 @@ def check_recipe(stages: Sequence[Stage], out: Path, prepare: Prepare) -> dict[s
     lines: dict[Path, list[str]] = {}  # of the training stages still to run, by their folders
     for stage in stages:
         line = stage.line(out)
-        jobs[stage.name] = partial(_prepare_and_run, prepare, line)
+        later = partial(_prepare_and_run, prepare, line)
         if stage.name in finished:
+            jobs[stage.name] = later
             continue
         with naming(stage):
             if stand_in := _stand_in(line, lines):
                 make_plan(stage.command, stand_in[1:])
-            else:
-                jobs[stage.name] = prepare(line)
+            jobs[stage.name] = later if stand_in else prepare(line)
         if stage.command == "fit" and (folder := stage.output(out)):
             lines[folder] = stand_in or line
     return jobs

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from random import Random
 from typing import Any
 
@@ -24,6 +24,7 @@ BATCH_TOKENS = 3000  # in imitation
 _SECONDS = 1.0
 
 
+@cache
 def timed_model() -> dict[str, Any]:
     """That of `search/pretrain`, before the recipe sets its sizes."""
     settings = merged_settings(config_layers(find_config("search/pretrain")))
@@ -59,7 +60,7 @@ def _imitation(task: SearchTask, rows: Sequence[Row]) -> Callable[[], int]:
         if tokens < BATCH_TOKENS:
             examples.append(example)
             tokens += len(example.prompt + example.response)
-    spec = PolicySpec(config=timed_model())
+    spec = PolicySpec(config=dict(timed_model()))
     policy = build_policy(spec, None, task.tokenizer, task.token_features)
     policy.to("cuda" if torch.cuda.is_available() else "cpu")
     optimizer = Muon(policy.trainable_groups(), bfloat16=True)

@@ -60,10 +60,13 @@ class ReferenceSwap(Monitor, Callback):
         self.standard_errors = standard_errors
         self.every_n_rounds = every_n_rounds
         self.span = span
-        self.is_default = not (patience or window or every_n_rounds)
         self.waited = 0
         self.moments: list[list[float]] = []  # of all scores so far, a round each since the swap
         self.history: list[float] = []  # since the last swap; more is better
+
+    @property
+    def is_default(self) -> bool:
+        return not (self.patience or self.window or self.every_n_rounds)
 
     def check(self, module: LightningModule) -> None:
         require(isinstance(module, RLModule), f"{type(module).__name__} has no reference to swap")

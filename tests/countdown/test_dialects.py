@@ -18,6 +18,7 @@ from sos_lightning.tasks.countdown.dialects.features import (
 from sos_lightning.tasks.countdown.puzzle import COUNTDOWN
 from sos_lightning.tasks.countdown.strategies import PAPER_STRATEGIES, STRATEGIES
 from sos_lightning.tasks.countdown.task import CountdownTask
+from sos_lightning.tasks.search import SearchTask
 from sos_lightning.tasks.search.dataset import training_records
 from sos_lightning.tasks.search.dataset_settings import Settings
 from sos_lightning.tasks.search.events import Generate, Select, Visit
@@ -150,6 +151,7 @@ def test_a_task_adds_divisor_features_only_when_asked():
     assert np.array_equal(CountdownTask("compact").token_features(tokenizer), waves)
     both = CountdownTask("compact", divisor_features=True).token_features(tokenizer)
     assert np.array_equal(both, np.hstack([waves, divisors]))
+    assert np.array_equal(SearchTask("countdown").token_features(tokenizer), both)
 
 
 def test_the_product_features_of_two_numbers_rotate_to_those_of_their_product():

@@ -121,6 +121,19 @@ def test_the_blind_teacher_is_seeded_makes_no_slips_and_stops_at_its_budget(numb
     assert not any(verdict.errors.values())
 
 
+@given(problems, st.sampled_from(["bfs-sum-3", "dfs-mult", "optimal"]), st.integers(1, 12))
+def test_a_teacher_with_no_budget_of_its_own_is_stopped_at_one(problem, strategy, budget):
+    whole, cut = (
+        Recorder(Countdown(), strategy, "stack", options)(problem, Random(0))
+        for options in ({}, {"budget": budget})
+    )
+    verdict = verify(problem, cut["search_path"])
+    assert whole["search_path"].startswith(cut["search_path"].removesuffix(" fail"))
+    assert verdict.explored == min(budget, whole["explored"])
+    assert verdict.solved == (whole["solved"] and whole["explored"] <= budget)
+    assert not any(verdict.errors.values())
+
+
 def test_a_blind_teacher_that_always_leaves_goes_back_to_the_start_after_each_dead_end():
     blind = Recorder(Countdown(), "blind", "compact", {"budget": 9, "leave": 1})
     trace = blind(Problem((2, 3, 5, 7), 9973), Random(0))["search_path"]

@@ -70,7 +70,7 @@ def test_given_options_keep_the_budget_and_the_hints():
     survey = Survey(load_puzzle("sliding"))
     assert survey.options("blind", 25, {"leave": 0.1}).keys() == {"budget", "leave", "hint"}
     assert survey.options("blind", 25, {"hint": 0.9}) == {"budget": 25, "hint": 0.9}
-    assert survey.options("optimal", 25, {}) == {}
+    assert survey.options("optimal", 25, {}) == {"budget": 25}
 
 
 def test_a_puzzle_with_few_problems_is_refused():

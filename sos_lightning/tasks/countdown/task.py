@@ -62,13 +62,6 @@ class CountdownTask(SearchTask):
         self.product_features = product_features
 
     def token_features(self, tokenizer: PreTrainedTokenizerBase) -> np.ndarray | None:
-        import numpy as np
+        from sos_lightning.tasks.countdown.dialects.features import number_features
 
-        from sos_lightning.tasks.countdown.dialects import features as extra
-
-        features = super().token_features(tokenizer)
-        if self.divisor_features and features is not None:
-            features = np.hstack([features, extra.divisor_features(tokenizer)])
-        if self.product_features and features is not None:
-            features = np.hstack([features, extra.product_features(tokenizer)])
-        return features
+        return number_features(tokenizer, self.divisor_features, self.product_features)

@@ -19,9 +19,9 @@ class CountdownDialect(Dialect):
         return self.write(problem, [Visit(problem.nums, ())])
 
     def token_features(self, tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
-        from sos_lightning.tasks.countdown.dialects.features import token_features
+        from sos_lightning.tasks.countdown.dialects.features import number_features
 
-        return token_features(tokenizer)
+        return number_features(tokenizer, divisors=True)
 
 
 def within_limits(stated: Problem) -> Problem | None:

@@ -22,6 +22,13 @@ _EXPONENT_PERIODS = (20, 5, 4)
 _PRODUCT_WEIGHT = 0.8
 
 
+def number_features(
+    tokenizer: PreTrainedTokenizerBase, divisors: bool, products: bool = False
+) -> np.ndarray:
+    kinds = [token_features, *[divisor_features] * divisors, *[product_features] * products]
+    return np.hstack([kind(tokenizer) for kind in kinds])
+
+
 def token_features(tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
     """[vocabulary, features], all within -1 to 1, and zero for tokens that are not numbers.
 
