@@ -1,4 +1,4 @@
-# Any puzzle, in so many minutes: imitate a blind search, then improve with APA.
+# Any puzzle, in so many minutes: imitate a search, then improve with APA.
 puzzle: null
 puzzle_options: {}
 minutes: 30

@@ -110,7 +110,8 @@ class Choices:
         # A model that sees only a window cannot tell how many steps it has paid for.
         step_cost = 0.0 if self.values["window"] else round(0.2 / budget, 5)
         self._set("step_cost", lambda: step_cost, "of a solution's reward of 1")
-        self._set("repeat_cost", lambda: round(1 / budget, 5), "so a wasted budget costs 1")
+        repeat_cost = round(1 / min(budget, 2 * horizon), 5)
+        self._set("repeat_cost", lambda: repeat_cost, "so a wasted budget costs 1 or more")
         self._set("gamma", lambda: round(1 - 1 / horizon, 4), "credit reaches over a solution")
 
     def _choose_speed(self, rows: Sequence[Row], others: Sequence["Choices"]) -> None:

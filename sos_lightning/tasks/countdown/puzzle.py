@@ -40,7 +40,6 @@ class Countdown(search.Puzzle):
     source = CountdownSource
     layout = CountdownLayout
     default_teacher = "mix"
-    blind_teacher = "blind-pruned"
     mixes = MappingProxyType({"mix": MIX})
 
     def __init__(self, target: int | None = None) -> None:

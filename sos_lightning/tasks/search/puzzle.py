@@ -178,8 +178,6 @@ class Puzzle(ABC):
     source: type[Source] = Source
     layout: type[Layout] = Layout
     default_teacher: str = "astar"
-    blind_teacher: str = "blind"
-    """One that prefers no move, for the `search` recipe."""
     mixes: Mapping[str, Sequence[str]] = MappingProxyType({})
     """Names that stand for a teacher drawn afresh for each problem, from a list."""
 

@@ -2,6 +2,7 @@
 
 RL needs searches that differ, and of which some succeed and some fail. So the teacher is blind, and
 the budget is that within which it solves half. Where it solves few, it gets just enough hints.
+A puzzle whose default teacher is a mix has such searches of its own, and keeps them and its budget.
 """
 
 from __future__ import annotations
@@ -32,6 +33,7 @@ class Survey:
         solutions = {repr(puzzle.row(one)): puzzle.solve(one) for one in self.problems}
         self.puzzle = copy(puzzle)  # with a memory, since a solver may be slow
         vars(self.puzzle)["solve"] = lambda problem: solutions[repr(puzzle.row(problem))]
+        self.has_mix = puzzle.default_teacher in puzzle.mixes
         self.lengths = [len(moves) for one in self.problems if (moves := self.puzzle.solve(one))]
         require(
             len(self.lengths) >= TOO_FEW * PROBLEMS,
@@ -45,26 +47,28 @@ class Survey:
 
     def budget(self) -> int:
         """Never above the puzzle's own."""
+        if self.has_mix:
+            return self.puzzle.budget
         long_solution = quantiles(self.lengths, n=20, method="inclusive")[-1]
         least, hinted, most = (
             min(ceil(factor * long_solution), self.puzzle.budget)
             for factor in (LEAST_BUDGET, HINTED_BUDGET, MOST_BUDGET)
         )
-        blind = self.searches(self.puzzle.blind_teacher, {"budget": most})
+        blind = self.searches("blind", {"budget": most})
         if solved(blind) < ENOUGH_BLIND:
             return hinted
         steps = [row["explored"] if row["solved"] else inf for row in blind if row["solution"]]
         return int(min(max(median_high(steps), least), most))
 
     def teacher(self, budget: int) -> str:
-        """The puzzle's own blind one, unless it needs hints."""
-        share = solved(self.searches(self.puzzle.blind_teacher, {"budget": budget}))
+        name = self.puzzle.default_teacher if self.has_mix else "blind"
+        share = solved(self.searches(name, {"budget": budget}))
         require(
             share < TOO_MANY,
-            f"random moves solve {share:.0%} of the solvable problems within {budget} steps, so RL "
-            "would have nothing to learn: have `draw` give harder ones, or lower --budget",
+            f"the {name} teacher solves {share:.0%} of the solvable problems within {budget} steps, "
+            "so RL would have nothing to learn: have `draw` give harder ones, or lower --budget",
         )
-        return self.puzzle.blind_teacher if share >= ENOUGH_BLIND else "blind"
+        return name
 
     def options(self, teacher: str, budget: int, given: Mapping[str, Any]) -> dict[str, Any]:
         """The `given` ones, with the budget and any hints."""
