@@ -66,6 +66,12 @@ def test_every_shipped_puzzle_gets_a_teacher_that_solves_some(name):
     assert 0.3 <= solved(survey.searches(teacher, survey.options(teacher, budget, {}))) < 0.95
 
 
+def test_a_puzzle_with_a_mix_of_teachers_keeps_it_and_its_budget():
+    survey = Survey(load_puzzle("countdown"))
+    assert (survey.teacher(62), survey.budget()) == ("mix", 62)
+    assert max(row["explored"] for row in survey.searches("mix", survey.options("mix", 9, {}))) == 9
+
+
 def test_given_options_keep_the_budget_and_the_hints():
     survey = Survey(load_puzzle("sliding"))
     assert survey.options("blind", 25, {"leave": 0.1}).keys() == {"budget", "leave", "hint"}
@@ -108,7 +114,7 @@ def test_a_search_too_long_for_a_context_gets_a_window(measured):
 @pytest.mark.parametrize(
     ("puzzle", "words", "cause"),
     [
-        ({"distances": [1, 2], "strides": [1]}, [], "random moves solve 100%.*harder ones"),
+        ({"distances": [1, 2], "strides": [1]}, [], "blind teacher solves 100%.*harder ones"),
         ({"distances": [30], "strides": [1, -1]}, ["--budget", 9], "30 moves, so raise --budget"),
         ({"distances": [7], "strides": [1, -1]}, ["--minutes", "soon"], "--minutes must be"),
         ({"distances": [7], "strides": [1, -1]}, ["--width", 100], "multiple of 64"),

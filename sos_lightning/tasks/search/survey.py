@@ -65,8 +65,8 @@ class Survey:
         share = solved(self.searches(name, {"budget": budget}))
         require(
             share < TOO_MANY,
-            f"the {name} teacher solves {share:.0%} of the solvable problems within {budget} steps, "
-            "so RL would have nothing to learn: have `draw` give harder ones, or lower --budget",
+            f"the {name} teacher solves {share:.0%} of the solvable problems within {budget} steps"
+            ", so RL would have nothing to learn: have `draw` give harder ones, or lower --budget",
         )
         return name
 
