@@ -10,3 +10,5 @@ model:
       init_args: {gamma: 1.0, lam: 1.0}
     value_loss: {weight: 0.25}
     value_head_lr_factor: 20
+    optimizer:
+      init_args: {lr: 0.001}

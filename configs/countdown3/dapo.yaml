@@ -5,5 +5,7 @@ model:
     loss:
       init_args: {clip: 0.2, clip_high: 0.28}
     kl: {coefficient: 0.0, target: null}
+    optimizer:
+      init_args: {lr: 0.0014}
 data:
   init_args: {dynamic_sampling: 3}

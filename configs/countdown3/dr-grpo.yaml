@@ -8,3 +8,5 @@ model:
       class_path: sos_lightning.algorithms.FixedLength
       init_args: {length: 192}
     kl: {coefficient: 0.0, target: null}
+    optimizer:
+      init_args: {lr: 0.0008}

@@ -4,3 +4,5 @@ model:
   init_args:
     aggregation: sos_lightning.algorithms.SequenceMean
     kl: {coefficient: 0.04, target: null, placement: loss}
+    optimizer:
+      init_args: {lr: 0.0008}

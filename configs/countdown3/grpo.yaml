@@ -11,5 +11,7 @@ model:
     critic: null
     whiten: false
     kl: {coefficient: 0.005, target: 2.0, horizon: 2000}
+    optimizer:
+      init_args: {lr: 0.0008}
 data:
   init_args: {group_size: 4}

@@ -7,3 +7,5 @@ model:
       init_args: {clip: 3.0e-4, clip_high: 4.0e-4}
     aggregation: sos_lightning.algorithms.SequenceMean
     kl: {coefficient: 0.0, target: null}
+    optimizer:
+      init_args: {lr: 0.0009}

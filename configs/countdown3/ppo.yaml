@@ -11,3 +11,5 @@ model:
     value_loss: {weight: 0.25, clip: 0.2}
     value_head_lr_factor: 20
     kl: {coefficient: 0.005, target: 2.0, horizon: 2000}
+    optimizer:
+      init_args: {lr: 0.0011}

@@ -1,4 +1,4 @@
-# What the RL methods share on three numbers. Each method is a few lines over this.
+# What the RL methods share on three numbers. Each method is a few lines over this, with its own rate.
 seed_everything: 0
 trainer:
   max_epochs: 40  # rounds

@@ -4,3 +4,5 @@ model:
   init_args:
     advantage:
       class_path: sos_lightning.algorithms.RLOO
+    optimizer:
+      init_args: {lr: 0.0008}

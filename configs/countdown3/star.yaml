@@ -3,7 +3,11 @@ base: countdown3/rl
 trainer: {max_epochs: 24, check_val_every_n_epoch: 6}
 model:
   class_path: sos_lightning.training.SupervisedModule
-  init_args: {micro_batch_tokens: 4096, too_long: cut}
+  init_args:
+    micro_batch_tokens: 4096
+    too_long: cut
+    optimizer:
+      init_args: {lr: 0.0016}
 data:
   class_path: sos_lightning.training.SelfTrainingDataModule
   init_args:

@@ -18,6 +18,6 @@ model:
     value_loss: {weight: 10.0}  # 2 / lambda, as the policy's gradient is
     value_head_lr_factor: 20
     optimizer:
-      init_args: {bfloat16: true}
+      init_args: {lr: 0.0011, bfloat16: true}
     micro_batch_tokens: 3072
     sampling: {chunk_size: 128}

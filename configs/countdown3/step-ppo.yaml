@@ -7,3 +7,5 @@ model:
       class_path: sos_lightning.algorithms.PPO
       init_args: {clip: 0.2}
     value_loss: {weight: 1.0}
+    optimizer:
+      init_args: {lr: 0.0011}

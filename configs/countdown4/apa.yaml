@@ -19,6 +19,8 @@ model:
     advantage:
       init_args: {gamma: 0.9, lam: 0.6}
     value_loss: {weight: 20.0}  # 2 / lambda, as the policy's gradient is
+    optimizer:
+      init_args: {lr: 1.0e-3}
     schedule: {warmup: 0.005, decay: 0.6}
 data:
   init_args:

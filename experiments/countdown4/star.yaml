@@ -10,6 +10,7 @@ stages:
     model.task.init_args.dialect: stack
     model.task.init_args.step_cost: 0.0
     model.policy.path: ${run}/pretrain/model
+    model.optimizer.lr: 0.001
     model.optimizer.bfloat16: true
     model.schedule.decay: 0.6
     trainer.max_epochs: 168

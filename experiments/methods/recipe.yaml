@@ -18,6 +18,16 @@ arms:
   gspo: {train.config: countdown3/gspo}
   rloo: {train.config: countdown3/rloo}
   star: {train.config: countdown3/star}
+  guided: {train.config: countdown3/star, train.data.repairs: 2}
+  # `step-apa` with the best schedule of swaps, and with the best fixed reference.
+  scheduled:
+    train.trainer.callbacks.every_n_rounds: 16
+    train.model.loss.lambda_: 0.002
+    train.model.value_loss.weight: 1000
+  fixed:
+    train.trainer.callbacks: []
+    train.model.loss.lambda_: 0.02
+    train.model.value_loss.weight: 100
 stages:
   data:
     command: generate

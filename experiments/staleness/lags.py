@@ -19,9 +19,10 @@ from sos_lightning.cli.process import prepare_process
 from sos_lightning.files.atomic import read_json, write_json, write_text
 from sos_lightning.runs.provenance import provenance
 
+APA = ["--config=benchmark/apa", "--trainer.callbacks.every_n_rounds=4"]  # the same at every lag
 METHODS = {
-    "APA": ["--config=benchmark/apa"],
-    "APA-plain": ["--config=benchmark/apa", "--model.correction.weigh_apa=false"],
+    "APA": APA,
+    "APA-plain": [*APA, "--model.correction.weigh_apa=false"],
     # No weight either, no swap, and a target near enough to be reached.
     "APA-fixed": [
         "--config=benchmark/ppo",
