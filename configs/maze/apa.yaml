@@ -1,6 +1,10 @@
 # Improve the maze model with APA: a shortest path, in as few explored steps as it can.
 base: countdown3/step-apa
-trainer: {max_epochs: 200}
+trainer:
+  max_epochs: 200
+  callbacks:
+    - class_path: sos_lightning.training.ReferenceSwap
+      init_args: {every_n_rounds: 10}  # as the shipped model was trained
 model:
   init_args:
     task:

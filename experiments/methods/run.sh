@@ -1,10 +1,9 @@
 #!/usr/bin/env bash
-# Every run of this experiment. Run it again to resume. Its arguments go to each `run`.
+# Every run of this experiment. Run it again to resume.
 set -euo pipefail
-given=("$@")
 
 run() {  # FOLDER OPTIONS
-    sos-lightning run experiments/methods/recipe.yaml --out "logs/methods/$1" "${@:2}" "${given[@]}"
+    sos-lightning run experiments/methods/recipe.yaml --out "logs/methods/$1" "${@:2}"
 }
 tune() {
     run "$@" --data.numbers 3 --split validation

@@ -16,7 +16,8 @@ from sos_lightning.tasks.countdown import (
 )
 from sos_lightning.tasks.countdown.dialects import BY_NAME
 from sos_lightning.tasks.countdown.steps import Step
-from sos_lightning.tasks.search.records import Recorder
+from sos_lightning.tasks.countdown.strategies import STRATEGIES
+from sos_lightning.tasks.search.records import Recorder, find_teacher
 from tests.countdown.traces import record
 
 ROW = {"nums": [3, 4, 5], "target": 17}  # the solver's chain is 4*5=20, 20-3=17
@@ -132,6 +133,11 @@ def test_a_teacher_with_no_budget_of_its_own_is_stopped_at_one(problem, strategy
     assert verdict.explored == min(budget, whole["explored"])
     assert verdict.solved == (whole["solved"] and whole["explored"] <= budget)
     assert not any(verdict.errors.values())
+
+
+def test_a_teacher_that_takes_any_option_gets_the_budget(monkeypatch):
+    monkeypatch.setitem(STRATEGIES, "any", lambda problem, rng, **options: options)
+    assert find_teacher(Countdown(), "any", {"budget": 99})(None, None) == {"budget": 99}
 
 
 def test_a_blind_teacher_that_always_leaves_goes_back_to_the_start_after_each_dead_end():

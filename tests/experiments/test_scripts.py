@@ -33,7 +33,6 @@ def read(path):
 def test_every_script_is_run_by_a_test_or_imported_by_one_that_is():
     tests = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
     run = {EXPERIMENTS / name for name in re.findall(r'(?:run|start)_script\(\s*"(.+?)"', tests)}
-    run.add(EXPERIMENTS / "methods/compare.py")  # in tests/report/test_experiments.py
     imported = {
         path.with_name(f"{name}.py")
         for path in run

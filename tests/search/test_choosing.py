@@ -72,6 +72,13 @@ def test_a_puzzle_with_a_mix_of_teachers_keeps_it_and_its_budget():
     assert max(row["explored"] for row in survey.searches("mix", survey.options("mix", 9, {}))) == 9
 
 
+def test_a_mix_that_leaves_nothing_to_learn_gives_way_to_the_blind_teacher():
+    puzzle = load_puzzle("queens")
+    puzzle.default_teacher, puzzle.mixes = "best", {"best": ["optimal"]}
+    survey = Survey(puzzle)
+    assert survey.teacher(survey.budget()) == "blind"
+
+
 def test_given_options_keep_the_budget_and_the_hints():
     survey = Survey(load_puzzle("sliding"))
     assert survey.options("blind", 25, {"leave": 0.1}).keys() == {"budget", "leave", "hint"}

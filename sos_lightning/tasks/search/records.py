@@ -49,7 +49,9 @@ def find_teacher(puzzle: Puzzle, name: str, options: Mapping[str, Any] | None = 
     signature, given = inspect.signature(teacher), dict(options or {})
     if "puzzle" in signature.parameters:
         given["puzzle"] = puzzle
-    budget = None if "budget" in signature.parameters else given.pop("budget", None)
+    parameters = signature.parameters.values()
+    takes_budget = any(one.name == "budget" or one.kind is one.VAR_KEYWORD for one in parameters)
+    budget = None if takes_budget else given.pop("budget", None)
     try:
         signature.bind(None, None, **given)
     except TypeError as error:

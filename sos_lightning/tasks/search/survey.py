@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import copy
+from functools import cached_property
 from math import ceil, inf
 from random import Random
 from statistics import fmean, median_high, quantiles
@@ -33,7 +34,6 @@ class Survey:
         solutions = {repr(puzzle.row(one)): puzzle.solve(one) for one in self.problems}
         self.puzzle = copy(puzzle)  # with a memory, since a solver may be slow
         vars(self.puzzle)["solve"] = lambda problem: solutions[repr(puzzle.row(problem))]
-        self.has_mix = puzzle.default_teacher in puzzle.mixes
         self.lengths = [len(moves) for one in self.problems if (moves := self.puzzle.solve(one))]
         require(
             len(self.lengths) >= TOO_FEW * PROBLEMS,
@@ -44,6 +44,13 @@ class Survey:
     def searches(self, teacher: str, options: Mapping[str, Any]) -> list[Row]:
         record, rng = Recorder(self.puzzle, teacher, None, options), Random(0)
         return [record(problem, rng) for problem in self.problems]
+
+    @cached_property
+    def has_mix(self) -> bool:
+        """Whether its default teacher is a mix that solves some problems, and not nearly all."""
+        name, options = self.puzzle.default_teacher, {"budget": self.puzzle.budget}
+        is_mix = name in self.puzzle.mixes
+        return is_mix and ENOUGH_BLIND <= solved(self.searches(name, options)) < TOO_MANY
 
     def budget(self) -> int:
         """Never above the puzzle's own."""
