@@ -14,7 +14,8 @@ tune rates "${methods[@]/#/--arm=}" --sweep train.model.optimizer.lr=0.0005,0.00
 tune rates --arm dapo --arm star --sweep train.model.optimizer.lr=0.004  # their best was the largest
 
 # The value loss's weight is 2 / lambda, as the policy's gradient is. 1000 rounds never pass.
-tune swaps --sweep train.trainer.callbacks.every_n_rounds=null,1,4,16,1000 \
+tune swaps --train.model.optimizer.lr 0.001 \
+    --sweep train.trainer.callbacks.every_n_rounds=null,1,4,16,1000 \
     --arm lambda-2 train.model.loss.lambda_=2 train.model.value_loss.weight=1 \
     --arm lambda-0.2 train.model.loss.lambda_=0.2 train.model.value_loss.weight=10 \
     --arm lambda-0.02 train.model.loss.lambda_=0.02 train.model.value_loss.weight=100 \
