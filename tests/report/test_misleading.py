@@ -198,7 +198,8 @@ def test_find_takes_a_problem_as_people_write_it(make_run, browse, tmp_path):
 
 
 def test_with_the_keyboard_every_charts_values_are_on_screen(browse):
-    tab = browse(EXPERIMENTS / "methods/run/seed=0")
+    names = "benchmark", "any-puzzle", "countdown4", "self-taught"  # many lines make a long reading
+    tab = browse(*(EXPERIMENTS / name for name in names))
     charts = tab.locator(".chart").all()
     charts[0].locator(".plot").focus()
     for chart in charts:
