@@ -85,21 +85,22 @@ def methods(runs: Sequence[Run]) -> list[list[str]]:
         sides = [(arms[arm], arms[BASELINE]) for arms in puzzles.values()]
         return over_seeds([fmean(a[seed] - b[seed] for a, b in sides) for seed in seeds])
 
+    gaps = {arm: gap(arm) for arm in {run[ARM] for run in tested}}
+
     def row(arm: str) -> list[str]:
         levels = [[*arms[arm].values()] for arms in puzzles.values()]
-        ends = " to ".join(f"{end:+.1f}" for end in gap(arm).interval or ())
+        ends = " to ".join(f"{end:+.1f}" for end in gaps[arm].interval or ())
         return [
             f"`{arm}`",
             *(f"{fmean(one):.1f} ({min(one):.1f} to {max(one):.1f})" for one in levels),
-            "" if arm == BASELINE else f"{gap(arm).mean:+.1f} ({ends or 'one seed'})",
+            "" if arm == BASELINE else f"{gaps[arm].mean:+.1f} ({ends or 'one seed'})",
             f"{fmean(run['seconds'] for run in tested if run[ARM] == arm):.0f}",
         ]
 
-    arms = sorted({run[ARM] for run in tested}, key=lambda arm: (-gap(arm).mean, arm))
     return [
         ["Arm", *map(str.title, puzzles), f"Against `{BASELINE}`", "Seconds"],
         ["The pupil", *(f"{before[name]:.1f}" for name in puzzles), "", ""],
-        *map(row, arms),
+        *map(row, sorted(gaps, key=lambda arm: (-gaps[arm].mean, arm))),
     ]
 
 

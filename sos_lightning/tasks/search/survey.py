@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from functools import cached_property
 from math import ceil, inf
 from random import Random
 from statistics import fmean, median_high, quantiles
@@ -30,7 +29,7 @@ class Survey:
     """Of some training problems. The same puzzle always gives the same answers."""
 
     def __init__(self, puzzle: Puzzle) -> None:
-        self.problems = _training_problems(puzzle)
+        self.problems, self._searches = _training_problems(puzzle), dict[str, list[Row]]()
         solutions = {repr(puzzle.row(one)): puzzle.solve(one) for one in self.problems}
         self.puzzle = copy(puzzle)  # with a memory, since a solver may be slow
         vars(self.puzzle)["solve"] = lambda problem: solutions[repr(puzzle.row(problem))]
@@ -42,10 +41,12 @@ class Survey:
         )
 
     def searches(self, teacher: str, options: Mapping[str, Any]) -> list[Row]:
-        record, rng = Recorder(self.puzzle, teacher, None, options), Random(0)
-        return [record(problem, rng) for problem in self.problems]
+        if (key := repr((teacher, options))) not in self._searches:
+            record, rng = Recorder(self.puzzle, teacher, None, options), Random(0)
+            self._searches[key] = [record(problem, rng) for problem in self.problems]
+        return self._searches[key]
 
-    @cached_property
+    @property
     def has_mix(self) -> bool:
         """Whether its default teacher is a mix that solves some problems, and not nearly all."""
         name, options = self.puzzle.default_teacher, {"budget": self.puzzle.budget}

@@ -25,8 +25,8 @@ _PRODUCT_WEIGHT = 0.8
 def number_features(
     tokenizer: PreTrainedTokenizerBase, divisors: bool, products: bool = False
 ) -> np.ndarray:
-    kinds = [token_features, *[divisor_features] * divisors, *[product_features] * products]
-    return np.hstack([kind(tokenizer) for kind in kinds])
+    kinds = {token_features: True, divisor_features: divisors, product_features: products}
+    return np.hstack([kind(tokenizer) for kind, is_wanted in kinds.items() if is_wanted])
 
 
 def token_features(tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
