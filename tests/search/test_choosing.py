@@ -50,20 +50,19 @@ def chosen(*words):
 
 
 def test_a_teacher_gets_hints_only_where_blind_search_solves_few():
-    for name, hinted in (("queens", False), ("sliding", True)):
+    for name, helps in {"queens": [], "sokoban": ["hint"], "sliding": ["direct", "hint"]}.items():
         survey = Survey(load_puzzle(name))
         budget = survey.budget()
         options = survey.options(teacher := survey.teacher(budget), budget, {})
         assert max(survey.lengths) < budget <= survey.puzzle.budget
-        assert ("hint" in options) == hinted
-        assert 0.3 <= solved(survey.searches(teacher, options)) < 0.95
+        assert sorted(options) == ["budget", *helps]
 
 
 @pytest.mark.parametrize("name", ["countdown", "maze", "queens", "sliding", "sokoban"])
 def test_every_shipped_puzzle_gets_a_teacher_that_solves_some(name):
     survey = Survey(load_puzzle(name))
     teacher = survey.teacher(budget := survey.budget())
-    assert 0.3 <= solved(survey.searches(teacher, survey.options(teacher, budget, {}))) < 0.95
+    assert 0.3 <= solved(survey.searches(teacher, survey.options(teacher, budget, {}))) < 1
 
 
 def test_a_puzzle_with_a_mix_of_teachers_keeps_it_and_its_budget():
@@ -81,7 +80,9 @@ def test_a_mix_that_leaves_nothing_to_learn_gives_way_to_the_blind_teacher():
 
 def test_given_options_keep_the_budget_and_the_hints():
     survey = Survey(load_puzzle("sliding"))
-    assert survey.options("blind", 25, {"leave": 0.1}).keys() == {"budget", "leave", "hint"}
+    options = survey.options("blind", 25, {"leave": 0.1})
+    assert options.keys() == {"budget", "leave", "hint", "direct"}
+    assert survey.options("blind", 25, {"direct": 0})["direct"] == 0
     assert survey.options("blind", 25, {"hint": 0.9}) == {"budget": 25, "hint": 0.9}
     assert survey.options("optimal", 25, {}) == {"budget": 25}
 

@@ -88,6 +88,14 @@ def test_hints_keep_a_search_legal_and_help_it(name):
     assert solved[0] < solved[1]
 
 
+def test_the_direct_share_of_searches_wastes_no_step():
+    puzzle, rng = load_puzzle("sliding"), Random(0)
+    record = Recorder(puzzle, "blind", None, {"budget": 25, "direct": 0.75})
+    problems = [puzzle.draw(rng) for _ in range(200)]
+    straight = sum(record(one, rng)["explored"] == len(puzzle.solve(one)) for one in problems)
+    assert 135 < straight < 170
+
+
 def test_a_word_starts_near_those_with_like_numbers():
     cells = [f"{mark}{row},{column}" for mark in "BG" for row in range(5) for column in range(5)]
     tokenizer = word_tokenizer([*cells, "pour", "?"])

@@ -2,6 +2,8 @@
 
 RL needs searches that differ, and of which some succeed and some fail. So the teacher is blind, and
 the budget is that within which it solves half. Where it solves few, it gets just enough hints.
+Where it solves next to none, most traces go straight to the goal: from searches that wander, a small
+model may never learn what the goal has to do with the moves.
 A puzzle whose default teacher is a mix has such searches of its own, and keeps them and its budget.
 """
 
@@ -23,6 +25,7 @@ PROBLEMS, FEWEST_HELD_OUT, MOST_DRAWS = 100, 20, 5000
 LEAST_BUDGET, HINTED_BUDGET, MOST_BUDGET = 1.5, 2.5, 8.0  # times a long solution's moves
 TOO_FEW, ENOUGH_BLIND, ENOUGH_HINTED, TOO_MANY = 0.1, 0.3, 0.7, 0.95  # shares that are solved
 HINTS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+HOPELESS, DIRECT = 0.05, 0.75  # solved with no hints; the share of traces that then waste no step
 
 
 class Survey:
@@ -83,9 +86,11 @@ class Survey:
         options = {"budget": budget, **given}
         share = solved(self.searches(teacher, options))
         if teacher == "blind" and "hint" not in given and share < ENOUGH_BLIND:
+            extra = {"direct": DIRECT} if share < HOPELESS else {}
             for options["hint"] in HINTS:
                 if (share := solved(self.searches(teacher, options))) >= ENOUGH_HINTED:
                     break
+            options = extra | options
         require(
             share >= TOO_FEW,
             f"the {teacher} teacher solves {share:.0%} of the solvable problems within {budget} "

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from sos_lightning.tasks.search.puzzle import Puzzle
 
 Teacher = Callable[..., Iterable[Event]]
-HINDSIGHT = ("drop", "hint")
+HINDSIGHT = ("drop", "hint", "direct")
 """The options by which a teacher knows the way beforehand. Its traces are then no searches."""
 
 
@@ -46,14 +46,19 @@ def blind(
     budget: int | None = None,
     leave: float = 0.0,
     hint: float = 0.0,
+    direct: float = 0.0,
 ) -> Iterator[Event]:
     """Depth first in random order, for `budget` steps, which by default is the puzzle's.
 
     Each time that it backs up to a state other than the start, it leaves that one too with the
     chance `leave`. Before each step, with the chance `hint`, it is put back on a solution's path.
+    The share `direct` of its searches never leave that path.
     """
     require_chance("leave", leave)
     require_chance("hint", hint)
+    require_chance("direct", direct)
+    if direct and rng.random() < direct:
+        hint = 1.0
 
     def shuffled(state: Any) -> list[tuple[Any, Any]]:
         moves = list(puzzle.moves(problem, state))
