@@ -1,4 +1,4 @@
-# Mazes on a CPU: imitate A*, then improve with APA. With `--puzzle`, it runs one of your own.
+# Mazes on a CPU: imitate A*, then improve with APA and in groups. `--puzzle` takes one of your own.
 seed: 0
 puzzle: maze
 stages:
@@ -34,3 +34,23 @@ stages:
     problems: ${out}/data
     against: ${out}/before.jsonl
     out: ${out}/after.jsonl
+  fresh:
+    command: generate
+    puzzle: ${puzzle}
+    strategy: optimal  # RL reads no trace
+    count: 150000
+    seed: 1${seed}
+    out: ${out}/fresh
+  groups:
+    command: fit
+    config: maze/groups
+    seed_everything: ${seed}
+    model.task.puzzle: ${puzzle}
+    data.source: ${out}/fresh
+    model.policy.path: ${out}/apa/model
+  final:
+    command: evaluate
+    model: ${out}/groups/model
+    problems: ${out}/data
+    against: ${out}/after.jsonl
+    out: ${out}/final.jsonl
