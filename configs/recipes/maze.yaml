@@ -1,4 +1,4 @@
-# Mazes on a CPU: imitate A*, then improve with APA and in groups. `--puzzle` takes one of your own.
+# Mazes on a CPU: imitate A*, then improve with APA and in groups.
 seed: 0
 puzzle: maze
 stages:

@@ -6,7 +6,7 @@ model:
   init_args:
     task:
       class_path: sos_lightning.tasks.search.SearchTask
-      init_args: {puzzle: maze, suboptimal: 1.0, slip_cost: 0.5}
+      init_args: {puzzle: maze, suboptimal: null, slip_cost: 0.5}
     policy:
       path: logs/search/pretrain/model
     advantage:

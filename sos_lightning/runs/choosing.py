@@ -5,7 +5,7 @@ chooses as it did before.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from math import ceil
 from pathlib import Path
 from statistics import median
@@ -23,7 +23,7 @@ from sos_lightning.tasks.search.survey import PROBLEMS, Survey, solved
 RECIPE = "recipe.yaml"
 DATA_SHARE, IMITATION_SHARE, RL_SHARE = 0.08, 0.40, 0.42  # of the time; the rest is to measure
 SIZES = ((2, 64), (3, 64), (4, 128), (6, 128), (6, 192), (8, 256), (12, 384))  # layers, width
-TOKENS_A_WEIGHT = 20  # in imitation
+TOKENS_A_WEIGHT, MOST_PASSES = 20, 100  # in imitation
 LONGEST_WHOLE, WINDOW, LONGEST = 768, 384, 4096  # tokens
 OVERHEAD = 150_000  # what a token costs outside the blocks' products, counted in weights
 RL_COST = 2.0  # of a rollout, with its sampling and its reference, beside a teacher's trace
@@ -50,7 +50,8 @@ class Choices:
         require(isinstance(puzzle, str), "give --puzzle: a shipped one's name, or a class path")
         require(isinstance(options, dict), "--puzzle_options is a mapping, such as '{size: 4}'")
         require(isinstance(minutes, int | float) and minutes > 0, "--minutes must be above 0")
-        self._task = cache(lambda window: SearchTask(str(puzzle), options, window=window))
+        task = partial(SearchTask, str(puzzle), options, suboptimal=None)  # as in `search/apa`
+        self._task = cache(lambda window: task(window=window))
         print(f"Searching {PROBLEMS} problems of {puzzle}, to choose the settings", flush=True)
         self.survey = Survey(self._task(None).puzzle)
         rows = self._choose_teacher()
@@ -153,6 +154,12 @@ class Choices:
         steps = tokens(IMITATION_SHARE, size) / (batch * trace_tokens)
         steps = self._count("steps", steps, f"of imitation: {IMITATION_SHARE:.0%} of the time")
         affordable = DATA_SHARE * seconds * speed["traces"]
+        require(
+            values["traces"] != CHOSEN or steps * batch <= MOST_PASSES * affordable,
+            f"the teacher writes {speed['traces']:g} traces a second, too few to learn from. If "
+            "the solver takes the time, give the puzzle a consistent `heuristic`, or have `draw` "
+            "give easier problems. To wait for the traces instead, give --traces",
+        )
         self._count("traces", min(steps * batch, affordable), "each is seen once, if time allows")
         self._count("held_out", min(max(affordable / 50, 100), 1000), "problems a split, at most")
         rollout = RL_COST * trace_tokens * seconds / tokens(1, size) + 1 / speed["verdicts"]

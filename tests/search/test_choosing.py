@@ -82,8 +82,9 @@ def test_given_options_keep_the_budget_and_the_hints():
     survey = Survey(load_puzzle("sliding"))
     options = survey.options("blind", 25, {"leave": 0.1})
     assert options.keys() == {"budget", "leave", "hint", "direct"}
-    assert survey.options("blind", 25, {"direct": 0})["direct"] == 0
-    assert survey.options("blind", 25, {"hint": 0.9}) == {"budget": 25, "hint": 0.9}
+    chosen = survey.options("blind", 25, {})
+    for given in ({"hint": 0.9}, {"direct": 0}, {"direct": 0.5}):
+        assert survey.options("blind", 25, given) == chosen | given
     assert survey.options("optimal", 25, {}) == {"budget": 25}
 
 
@@ -95,6 +96,13 @@ def test_a_puzzle_with_few_problems_is_refused():
 def test_a_start_that_is_a_goal_is_no_success():
     rows = [{"solved": True, "solution": []}, {"solved": False, "solution": ["a"]}]
     assert solved(rows) == 0
+
+
+def test_a_teacher_too_slow_to_learn_from_is_refused_unless_its_traces_are_given(measured):
+    slow = "--puzzle", "queens", "--speed", SPEED | {"traces": 1.5}
+    with pytest.raises(UserError, match=r"writes 1\.5 traces a second"):
+        chosen(*slow)
+    assert chosen(*slow, "--traces", 9000)[0]["traces"] == 9000
 
 
 @pytest.mark.slow

@@ -96,6 +96,19 @@ def test_the_direct_share_of_searches_wastes_no_step():
     assert 135 < straight < 170
 
 
+def test_a_task_that_ranks_no_solutions_scores_without_the_solver():
+    alike, unranked = (SearchTask("maze", suboptimal=factor) for factor in (1.0, None))
+    record, rng = Recorder(alike.puzzle, "blind"), Random(0)
+    rows = [record(alike.puzzle.draw(rng), rng) for _ in range(8)]
+    responses = [alike.demonstration(row) for row in rows]
+    expected = alike.score(rows, responses, ())
+    ranks = expected.metrics.pop("optimal")
+    assert 0 < sum(ranks) < sum(expected.metrics["accuracy"])
+    assert [unranked.verdict(*one).optimal for one in zip(rows, responses, strict=True)] == ranks
+    unranked.puzzle.solve = None
+    assert unranked.score(rows, responses, ()) == expected
+
+
 def test_a_word_starts_near_those_with_like_numbers():
     cells = [f"{mark}{row},{column}" for mark in "BG" for row in range(5) for column in range(5)]
     tokenizer = word_tokenizer([*cells, "pour", "?"])

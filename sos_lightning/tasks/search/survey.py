@@ -19,6 +19,7 @@ from typing import Any
 from sos_lightning.errors import UserError, require
 from sos_lightning.tasks.search.puzzle import Puzzle
 from sos_lightning.tasks.search.records import Recorder
+from sos_lightning.tasks.search.teachers import HINDSIGHT
 from sos_lightning.tasks.task import Row
 
 PROBLEMS, FEWEST_HELD_OUT, MOST_DRAWS = 100, 20, 5000
@@ -83,14 +84,15 @@ class Survey:
 
     def options(self, teacher: str, budget: int, given: Mapping[str, Any]) -> dict[str, Any]:
         """The `given` ones, with the budget and any hints."""
-        options = {"budget": budget, **given}
-        share = solved(self.searches(teacher, options))
-        if teacher == "blind" and "hint" not in given and share < ENOUGH_BLIND:
-            extra = {"direct": DIRECT} if share < HOPELESS else {}
-            for options["hint"] in HINTS:
-                if (share := solved(self.searches(teacher, options))) >= ENOUGH_HINTED:
+        own: dict[str, Any] = {"budget": budget}
+        unaided = own | {name: value for name, value in given.items() if name not in HINDSIGHT}
+        if teacher == "blind" and (share := solved(self.searches(teacher, unaided))) < ENOUGH_BLIND:
+            for own["hint"] in HINTS:
+                if solved(self.searches(teacher, unaided | {"hint": own["hint"]})) >= ENOUGH_HINTED:
                     break
-            options = extra | options
+            if share < HOPELESS:
+                own["direct"] = DIRECT
+        share = solved(self.searches(teacher, options := {**own, **given}))
         require(
             share >= TOO_FEW,
             f"the {teacher} teacher solves {share:.0%} of the solvable problems within {budget} "

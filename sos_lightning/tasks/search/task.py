@@ -50,7 +50,8 @@ class SearchTask(Task):
             is the puzzle's own budget, and null is none.
         step_cost: A solved trace scores `max(0, 1 - step_cost * (explored + 1))`. Without it,
             the puzzle's score is used.
-        suboptimal: The factor on the score of a solution that is not the cheapest.
+        suboptimal: The factor on the score of a solution that is not the cheapest. With null all
+            are alike, and training neither runs the solver nor logs `optimal`.
         slip_cost: What RL charges a step that breaks a rule, at that step. The score has no part
             of it.
         repeat_cost: The same for a step that leads where an earlier one led. A search that fails,
@@ -68,7 +69,7 @@ class SearchTask(Task):
         dialect: str | None = None,
         budget: int | Literal["puzzle"] | None = "puzzle",
         step_cost: float | None = None,
-        suboptimal: float = 0.5,
+        suboptimal: float | None = 0.5,
         slip_cost: float = 0.0,
         repeat_cost: float = 0.0,
         window: int | None = None,
@@ -83,14 +84,15 @@ class SearchTask(Task):
             step_cost is None or 0 <= step_cost < 1,
             f"step_cost must be at least 0 and below 1, not {step_cost}",
         )
-        require_chance("suboptimal", suboptimal)
+        require_chance("suboptimal", suboptimal or 0)
         require(slip_cost >= 0, f"slip_cost must be 0 or more, not {slip_cost}")
         require(repeat_cost >= 0, f"repeat_cost must be 0 or more, not {repeat_cost}")
         self.step_cost = step_cost
         self.slip_cost = slip_cost
         self.repeat_cost = repeat_cost
         self.suboptimal = suboptimal
-        self.metrics = self.puzzle.grading.metrics
+        unranked = ("optimal",) if suboptimal is None else ()
+        self.metrics = tuple(name for name in self.puzzle.grading.metrics if name not in unranked)
         require(window is None or window > 1, f"window must be above 1, not {window}")
         if max_windows is not None:  # The critic learns its values after a cut from the second.
             require_whole("max_windows", max_windows, 2)
@@ -194,11 +196,13 @@ class SearchTask(Task):
         own |= {"window": self.window} if self.window else {}
         return super().card(rows, earlier) | identity | own
 
-    def verdict(self, row: Row, response: str, truncated: bool = False) -> Verdict:
+    def verdict(
+        self, row: Row, response: str, truncated: bool = False, rank: bool = True
+    ) -> Verdict:
         """The verdict on a response, without its prompt, within the budget."""
         problem = self.puzzle.problem(row)
         events = self.puzzle.dialects.read(problem, self.trace(problem, response), self.dialect)
-        verdict = Replay(self.puzzle, problem).run(events, truncated)
+        verdict = Replay(self.puzzle, problem).run(events, truncated, rank)
         if self.budget is None or verdict.explored <= self.budget:
             return verdict
         return replace(
@@ -213,7 +217,7 @@ class SearchTask(Task):
     def score(self, rows: Sequence[Row], responses: Sequence[str], ended: Sequence[bool]) -> Scores:
         cut_off = {index for index, end in enumerate(ended) if not end}  # `ended` may be empty
         verdicts = [
-            self.verdict(row, text, truncated=index in cut_off)
+            self.verdict(row, text, truncated=index in cut_off, rank=self.suboptimal is not None)
             for index, (row, text) in enumerate(zip(rows, responses, strict=True))
         ]
         return Scores(
@@ -294,4 +298,4 @@ class SearchTask(Task):
             score = self.puzzle.grading.score(self.puzzle.problem(row), verdict.explored)
         else:
             score = max(0.0, 1 - self.step_cost * (verdict.explored + 1))
-        return score if verdict.optimal else score * self.suboptimal
+        return score if verdict.optimal or self.suboptimal is None else score * self.suboptimal

@@ -117,8 +117,11 @@ class Replay:
         self._routes: dict[Hashable, tuple[float, tuple[Any, ...]]] = {self._key: (0, ())}
         self._cost: float | None = 0  # of `path`, unless that was claimed
 
-    def run(self, events: Iterable[Event], truncated: bool = False) -> Verdict:
-        """If a token limit `truncated` the trace, its last event may be a stub, and is no slip."""
+    def run(self, events: Iterable[Event], truncated: bool = False, rank: bool = True) -> Verdict:
+        """If a token limit `truncated` the trace, its last event may be a stub, and is no slip.
+
+        Without `rank`, the solver is spared, and no solution counts as `optimal`.
+        """
         puzzle, problem = self.puzzle, self.problem
         errors, kind, slipped = dict.fromkeys(puzzle.grading.error_kinds, 0), None, []
         for event in events:
@@ -145,7 +148,7 @@ class Replay:
             explored=self.explored,
             errors=errors,
             solution=puzzle.spell_solution(self.chain) if solved else None,
-            optimal=solved and puzzle.grading.is_optimal(problem, self.chain),
+            optimal=rank and solved and puzzle.grading.is_optimal(problem, self.chain),
             stopped="solved" if solved else unsolved,
             slipped=tuple(slipped),
             repeated=tuple(self._repeated),
