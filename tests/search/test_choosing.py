@@ -9,7 +9,7 @@ from sos_lightning.cli import run
 from sos_lightning.errors import UserError
 from sos_lightning.files.settings import read_yaml
 from sos_lightning.runs import choosing
-from sos_lightning.tasks.search import load_puzzle
+from sos_lightning.tasks.search import Puzzle, load_puzzle
 from sos_lightning.tasks.search.survey import Survey, solved
 from tests import toys
 
@@ -63,6 +63,28 @@ def test_every_shipped_puzzle_gets_a_teacher_that_solves_some(name):
     survey = Survey(load_puzzle(name))
     teacher = survey.teacher(budget := survey.budget())
     assert 0.3 <= solved(survey.searches(teacher, survey.options(teacher, budget, {}))) < 1
+
+
+def test_a_problem_that_is_only_its_start_gets_no_direct_traces():
+    class Sorting(Puzzle):
+        def draw(self, rng):
+            return tuple(rng.sample(range(9), 6))
+
+        def is_goal(self, problem, state):
+            return list(state) == sorted(state)
+
+        def moves(self, problem, state):
+            return [(str(count), state[:count][::-1] + state[count:]) for count in range(2, 7)]
+
+        def spell_state(self, state):
+            return " ".join(map(str, state))
+
+        def read_state(self, text):
+            return tuple(map(int, text.split()))
+
+    survey = Survey(Sorting())
+    assert solved(survey.searches("blind", {"budget": 12})) < 0.05
+    assert survey.options("blind", 12, {}).keys() == {"budget", "hint"}
 
 
 def test_a_puzzle_with_a_mix_of_teachers_keeps_it_and_its_budget():

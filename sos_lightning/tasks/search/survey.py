@@ -2,8 +2,8 @@
 
 RL needs searches that differ, and of which some succeed and some fail. So the teacher is blind, and
 the budget is that within which it solves half. Where it solves few, it gets just enough hints.
-Where it solves next to none, most traces go straight to the goal: from searches that wander, a
-small model may never learn what the goal has to do with the moves.
+Where it solves next to none, and a problem sets more than the start, most traces go straight to the
+goal: from searches that wander, a small model may never learn what that has to do with the moves.
 A puzzle whose default teacher is a mix has such searches of its own, and keeps them and its budget.
 """
 
@@ -90,7 +90,7 @@ class Survey:
             for own["hint"] in HINTS:
                 if solved(self.searches(teacher, unaided | {"hint": own["hint"]})) >= ENOUGH_HINTED:
                     break
-            if share < HOPELESS:
+            if share < HOPELESS and any(self.puzzle.start(one) != one for one in self.problems):
                 own["direct"] = DIRECT
         share = solved(self.searches(teacher, options := {**own, **given}))
         require(
