@@ -89,11 +89,11 @@ def methods(runs: Sequence[Run]) -> list[list[str]]:
 
     def row(arm: str) -> list[str]:
         levels = [[*arms[arm].values()] for arms in puzzles.values()]
-        ends = " to ".join(f"{end:+.1f}" for end in gaps[arm].interval or ())
+        ends = " to ".join(f"{end:+z.1f}" for end in gaps[arm].interval or ())
         return [
             f"`{arm}`",
             *(f"{fmean(one):.1f} ({min(one):.1f} to {max(one):.1f})" for one in levels),
-            "" if arm == BASELINE else f"{gaps[arm].mean:+.1f} ({ends or 'one seed'})",
+            "" if arm == BASELINE else f"{gaps[arm].mean:+z.1f} ({ends or 'one seed'})",
             f"{fmean(run['seconds'] for run in tested if run[ARM] == arm):.0f}",
         ]
 
