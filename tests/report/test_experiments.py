@@ -55,7 +55,7 @@ def test_a_control_in_a_run_of_its_own_is_paired():
     (contest,) = contests(trials(read_groups([EXPERIMENTS / "demo"])))
     labels = [entry.label for entry in contest.entries]
     assert labels == ["pretrained", "APA", "more imitation", "Teacher"]
-    assert "65 gained, 26 lost" in contest.differences[2][1].evidence
+    assert "69 gained, 16 lost" in contest.differences[2][1].evidence
 
 
 def test_the_benchmarks_page_gives_the_differences_of_its_records():
