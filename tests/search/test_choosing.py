@@ -62,7 +62,10 @@ def test_a_teacher_gets_hints_only_where_blind_search_solves_few():
 def test_every_shipped_puzzle_gets_a_teacher_that_solves_some(name):
     survey = Survey(load_puzzle(name))
     teacher = survey.teacher(budget := survey.budget())
-    assert 0.3 <= solved(survey.searches(teacher, survey.options(teacher, budget, {}))) < 1
+    options = survey.options(teacher, budget, {})
+    assert solved(survey.searches(teacher, options)) < 1
+    options.pop("direct", None)  # those traces all succeed
+    assert 0.3 <= solved(survey.searches(teacher, options)) < 0.95
 
 
 def test_a_problem_that_is_only_its_start_gets_no_direct_traces():

@@ -84,15 +84,9 @@ class Survey:
 
     def options(self, teacher: str, budget: int, given: Mapping[str, Any]) -> dict[str, Any]:
         """The `given` ones, with the budget and any hints."""
-        own: dict[str, Any] = {"budget": budget}
-        unaided = own | {name: value for name, value in given.items() if name not in HINDSIGHT}
-        if teacher == "blind" and (share := solved(self.searches(teacher, unaided))) < ENOUGH_BLIND:
-            for own["hint"] in HINTS:
-                if solved(self.searches(teacher, unaided | {"hint": own["hint"]})) >= ENOUGH_HINTED:
-                    break
-            if share < HOPELESS and any(self.puzzle.start(one) != one for one in self.problems):
-                own["direct"] = DIRECT
-        share = solved(self.searches(teacher, options := {**own, **given}))
+        unaided = {"budget": budget} | {k: v for k, v in given.items() if k not in HINDSIGHT}
+        hints = self._hints(unaided) if teacher == "blind" else {}
+        share = solved(self.searches(teacher, options := {"budget": budget, **hints, **given}))
         require(
             share >= TOO_FEW,
             f"the {teacher} teacher solves {share:.0%} of the solvable problems within {budget} "
@@ -100,6 +94,19 @@ class Survey:
             f"{max(self.lengths)} moves, so raise --budget, or have `draw` give easier problems",
         )
         return options
+
+    def _hints(self, unaided: Mapping[str, Any]) -> dict[str, float]:
+        """What the blind teacher needs beside these options."""
+
+        def share(**hints: float) -> float:
+            return solved(self.searches("blind", {**unaided, **hints}))
+
+        if share() >= ENOUGH_BLIND:
+            return {}
+        hint = next((one for one in HINTS if share(hint=one) >= ENOUGH_HINTED), HINTS[-1])
+        if share() < HOPELESS and any(self.puzzle.start(one) != one for one in self.problems):
+            return {"hint": hint, "direct": DIRECT}
+        return {"hint": hint}
 
 
 def solved(searches: Sequence[Row]) -> float:
