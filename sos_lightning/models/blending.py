@@ -5,10 +5,9 @@ from pathlib import Path
 import torch
 
 from sos_lightning.errors import require, require_chance
-from sos_lightning.files.atomic import atomic_folder, write_json
-from sos_lightning.files.versions import FORMAT_VERSIONS
-from sos_lightning.models.saving import save_model, save_tokenizer
-from sos_lightning.models.storage import CARD, open_folder
+from sos_lightning.files.atomic import atomic_folder
+from sos_lightning.models.saving import save_model
+from sos_lightning.models.storage import CARD, Stored, open_folder
 
 
 def blend(model: str, start: str, share: float, folder: Path) -> None:
@@ -26,8 +25,7 @@ def blend(model: str, start: str, share: float, folder: Path) -> None:
     )
     for name, weight in ours.items():
         weight.data.lerp_(theirs[name].data, share)
+    blended = Stored(tuned.model, tuned.tokenizer, tuned.card | {"critic": None}, {})
     with atomic_folder(folder) as temporary:
-        save_model(tuned.model, temporary)
-        save_tokenizer(tuned.tokenizer, temporary, False)
-        card = {"format_version": FORMAT_VERSIONS["model"], **tuned.card, "critic": None}
-        write_json(temporary / CARD, card)
+        save_model(blended.model, temporary)
+        blended.save_beside_model(temporary)

@@ -7,26 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM
 
 from sos_lightning.errors import UserError, require
-from sos_lightning.files.atomic import atomic_folder, write_json
-from sos_lightning.files.versions import FORMAT_VERSIONS
+from sos_lightning.files.atomic import atomic_folder
 from sos_lightning.models.bases import complete
 from sos_lightning.models.policy import Policy
 from sos_lightning.models.reward_model import SCORE_HEAD, as_classifier
-from sos_lightning.models.saving import (
-    load_our_tokenizer,
-    probe,
-    save_adapter,
-    save_model,
-    save_tokenizer,
-)
+from sos_lightning.models.saving import load_our_tokenizer, probe, save_adapter, save_model
 from sos_lightning.models.storage import (
     BASE,
     CARD,
-    CRITIC,
     Stored,
     as_trained,
     loading,
@@ -90,10 +81,7 @@ def export(
             save_adapter(stored.model, temporary, place, revision)
         else:
             save_model(stored.model, temporary)
-        save_tokenizer(stored.tokenizer, temporary, trust_remote_code)
-        if stored.critic_weights:
-            save_file(stored.critic_weights, temporary / CRITIC)
-        write_json(temporary / CARD, {"format_version": FORMAT_VERSIONS["model"], **stored.card})
+        stored.save_beside_model(temporary, trust_remote_code)
         del contents, policy, stored  # a large model is held once
         if adapter:
             prove(_on_rounded_base(temporary, options, dtypes))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers import (
     AutoConfig,
@@ -25,12 +25,12 @@ from transformers.dynamic_module_utils import custom_object_save
 from transformers.utils import has_file
 
 from sos_lightning.errors import UserError, require
-from sos_lightning.files.atomic import read_json
-from sos_lightning.files.versions import check_version
+from sos_lightning.files.atomic import read_json, write_json
+from sos_lightning.files.versions import FORMAT_VERSIONS, check_version
 from sos_lightning.models.critic import Critic
 from sos_lightning.models.freezing import add_adapters, merge_adapters
 from sos_lightning.models.policy import Policy
-from sos_lightning.models.saving import load_our_tokenizer
+from sos_lightning.models.saving import load_our_tokenizer, save_tokenizer
 
 CARD = "sos_lightning.json"
 CRITIC = "critic.safetensors"
@@ -46,6 +46,12 @@ class Stored:
     card: dict[str, Any]
     critic_weights: dict[str, Tensor]
     is_plain: bool = False  # its weights are a folder's, and nothing was merged into them
+
+    def save_beside_model(self, folder: Path, trust_remote_code: bool = False) -> None:
+        save_tokenizer(self.tokenizer, folder, trust_remote_code)
+        if self.critic_weights:
+            save_file(self.critic_weights, folder / CRITIC)
+        write_json(folder / CARD, {"format_version": FORMAT_VERSIONS["model"], **self.card})
 
 
 @contextmanager
