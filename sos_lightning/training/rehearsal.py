@@ -1,14 +1,18 @@
 """Imitation beside RL, for what the rollouts seldom reach. InstructGPT calls it PPO-ptx."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from sos_lightning.errors import require, require_whole
 from sos_lightning.files.shipped import locate
 from sos_lightning.models.policy import Policy
 from sos_lightning.tasks import Example, Rows, Task
-from sos_lightning.training.demonstrations import fitted
+from sos_lightning.training.demonstrations import NOTHING, Demonstrations, fitted
+from sos_lightning.training.module import PolicyModule
 from sos_lightning.training.seeds import Stream, seed_for
 
 
@@ -40,6 +44,20 @@ class Rehearsal:
             + ("pass the context" if self.first_window else "have no window after the first"),
         )
         return rows
+
+    def loss_sums(self, module: PolicyModule, rows: Rows, count: Tensor) -> Iterator[Tensor]:
+        """Sums that come to this term once they are divided by all ranks' `count`."""
+        trainer = module.trainer
+        batches = module.global_step * trainer.accumulate_grad_batches + module.updater.batches
+        start = self.rows * batches
+        places = range(start + trainer.global_rank, start + self.rows, trainer.world_size)
+        examples = self.examples(module.task, module.policy, rows, places)
+        batch = Demonstrations.of(examples or [NOTHING])
+        tokens = batch.mask(range(len(batch.responses)), module.device).sum()
+        count, tokens = module.total(torch.stack([count, tokens]))
+        for losses in module.token_losses(batch):
+            module.train_means.add({"train/rehearsal_loss": losses.detach()})
+            yield self.weight * count * losses.sum() / tokens.clamp(min=1)
 
     def examples(self, task: Task, policy: Policy, rows: Rows, places: range) -> list[Example]:
         """At these places of an endless series of draws. A draw may give none."""

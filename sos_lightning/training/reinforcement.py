@@ -38,7 +38,6 @@ from sos_lightning.rollout.experience import Prediction
 from sos_lightning.rollout.outcomes import moved_to_turns, with_estimates
 from sos_lightning.rollout.reading import end_to_end
 from sos_lightning.training.backlog import Backlog, Stale
-from sos_lightning.training.demonstrations import NOTHING, Demonstrations
 from sos_lightning.training.health import entropies
 from sos_lightning.training.module import PolicyModule
 from sos_lightning.training.references import KL_METRICS
@@ -194,26 +193,12 @@ class RLModule(PolicyModule):
                 self.train_means.add({f"train/{k}": v[counted] for k, v in metrics.items()})
 
         count = self.aggregation.count(batch.mask[batch.scores.isfinite()])
-        self.learn(chain(loss_sums(), self._rehearse(count)), count, batch.mask.sum())
+        rehearsed = self.rehearsal.loss_sums(self, self.rehearsed, count) if self.rehearsal else ()
+        self.learn(chain(loss_sums(), rehearsed), count, batch.mask.sum())
         if self.policy.critic:
             values, returns = batch.old_values[batch.counted], batch.returns[batch.counted]
             pooled = self.total(torch.stack([moments(returns - values), moments(returns)]))
             self.train_means.add({"train/explained_variance": explained_variance(*pooled)})
-
-    def _rehearse(self, count: Tensor) -> Iterator[Tensor]:
-        """Sums that come to the rehearsal's term once they are divided by all ranks' `count`."""
-        if self.rehearsal is None:
-            return
-        trainer, size = self.trainer, self.rehearsal.rows
-        start = size * (self.global_step * trainer.accumulate_grad_batches + self.updater.batches)
-        places = range(start + trainer.global_rank, start + size, trainer.world_size)
-        examples = self.rehearsal.examples(self.task, self.policy, self.rehearsed, places)
-        batch = Demonstrations.of(examples or [NOTHING])
-        tokens = batch.mask(range(len(batch.responses)), self.device).sum()
-        count, tokens = self.total(torch.stack([count, tokens]))
-        for losses in self.token_losses(batch):
-            self.train_means.add({"train/rehearsal_loss": losses.detach()})
-            yield self.rehearsal.weight * count * losses.sum() / tokens.clamp(min=1)
 
     # A round's experience
 
