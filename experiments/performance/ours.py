@@ -299,7 +299,7 @@ def long_search(given: dict[str, Any], budget: int) -> dict[str, float]:
         teacher_options={"budget": longest},
     )
     rows = list(islice((row for row in training_records(settings) if not row["solved"]), count))
-    policy = load_policy(str(shipped_model("countdown")))
+    policy = load_policy(str(shipped_model("countdown", COUNTDOWN.problem(rows[0]))))
     task, greedy = search_task(policy, budget=budget), Sampling(temperature=0.0)
     search(policy, search_task(policy, budget=1), rows, greedy, seed=0)  # to warm up
     started, rows = time.perf_counter(), rows * (longest // budget)

@@ -28,8 +28,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     if parsed.puzzle or not parsed.model or parsed.target is not None:  # The puzzle is known.
         puzzle = load_puzzle(parsed.puzzle, puzzle_options(parsed))
         if not parsed.model or not puzzle.multiline:  # A model may record a larger size.
-            _problem(puzzle, parsed.problem)
-    parsed.model = parsed.model or str(shipped_model(parsed.puzzle))
+            problem = _problem(puzzle, parsed.problem)
+            parsed.model = parsed.model or str(shipped_model(parsed.puzzle, problem))
     parsed.sampling = model_options.chosen_sampling(parsed)
     return parsed
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from sos_lightning.errors import require
 from sos_lightning.tasks.puzzles import DEFAULT, MODELS
-from sos_lightning.tasks.search import SearchTask
+from sos_lightning.tasks.search import Puzzle, SearchTask, load_puzzle
 from sos_lightning.tasks.search.problem_files import parse_problem
 from sos_lightning.tasks.search.verifier import Replay
 
@@ -54,7 +54,7 @@ def solve(
     Args:
         problem: A row such as `{"nums": [6, 7, 8, 9], "target": 24}`, text such as a maze's, or
             one of the puzzle's own problems.
-        model: A folder, a checkpoint or a loaded policy. By default, the puzzle's shipped model.
+        model: A folder, a checkpoint or a loaded policy. By default, the best that ships.
         puzzle: A name or a class path. By default, the one that the model records.
         attempts: The most searches.
         budget: The most explored steps a search. By default, as in training.
@@ -64,15 +64,17 @@ def solve(
     from sos_lightning.models import Policy, load_policy
     from sos_lightning.rollout import Sampling
 
-    policy = (
-        model if isinstance(model, Policy) else load_policy(str(model or shipped_model(puzzle)))
-    )
+    model = model or shipped_model(puzzle, _as_problem(load_puzzle(puzzle), problem))
+    policy = model if isinstance(model, Policy) else load_policy(str(model))
     task = search_task(policy, budget=budget, puzzle=puzzle)
-    if isinstance(problem, str):
-        problem = parse_problem(task.puzzle, [problem])
-    elif isinstance(problem, Mapping):
-        problem = task.puzzle.problem(problem)
+    problem = _as_problem(task.puzzle, problem)
     return keep_trying(policy, task, problem, Sampling(temperature=0.0), seed, attempts)
+
+
+def _as_problem(puzzle: Puzzle, given: Any) -> Any:
+    if isinstance(given, str):
+        return parse_problem(puzzle, [given])
+    return puzzle.problem(given) if isinstance(given, Mapping) else given
 
 
 def keep_trying(
@@ -102,10 +104,9 @@ def keep_trying(
     return Solution(answer, len(lines), sum(each["tokens"] for each in lines), line, note)
 
 
-def shipped_model(puzzle: str | None) -> Path:
+def shipped_model(puzzle: str | None, problem: Any) -> Path:
     name = puzzle or DEFAULT
     require(name in MODELS, f"no model ships for the puzzle {name}: give one")
-    in_wheel = _PACKAGE / "shipped_models" / MODELS[name]
-    return (
-        in_wheel if in_wheel.is_dir() else _PACKAGE.parent / "experiments" / MODELS[name] / "model"
-    )
+    in_wheel = _PACKAGE / "shipped_models"
+    home = in_wheel if in_wheel.is_dir() else _PACKAGE.parent / "experiments"
+    return home / MODELS[name](problem)

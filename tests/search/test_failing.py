@@ -89,7 +89,7 @@ def test_steps_that_a_false_claim_only_lists_do_not_use_up_the_budget():
 def evaluated(folder, *teacher):
     data = ["--count=1", "--held-out-count=30", "--out", folder]
     toys.command("generate", "--puzzle=maze", *teacher, *data)
-    model = ["--model", shipped_model("maze"), "--budget=15", "--max-new-tokens=1"]
+    model = ["--model", shipped_model("maze", None), "--budget=15", "--max-new-tokens=1"]
     return toys.command("evaluate", *model, "--problems", folder)
 
 

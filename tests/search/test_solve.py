@@ -1,6 +1,7 @@
 """`solve`, and `evaluate` on a task that is no puzzle."""
 
 import json
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 import torch
 
 from sos_lightning.cli import model_options, task_options
+from sos_lightning.cli import solve as solve_command
 from sos_lightning.errors import UserError
 from sos_lightning.evaluation import solve
 from sos_lightning.evaluation.searching import search
@@ -100,7 +102,18 @@ def test_max_new_tokens_past_the_context_gets_a_note(capsys):
 
 def test_a_puzzle_with_no_shipped_model_asks_for_one():
     with pytest.raises(UserError, match="no model ships for the puzzle mine"):
-        shipped_model("mine")
+        shipped_model("mine", None)
+
+
+@pytest.mark.parametrize(("count", "name"), [(4, "model"), (6, "pretrained"), (7, "model")])
+def test_the_shipped_model_depends_on_the_problems_size(count, name, monkeypatch):
+    folder = Path(__file__).parents[2] / "experiments/long-search" / name
+    nums = [*range(1, count + 1)]
+    assert solve_command.parse(["--target=24", *map(str, nums)]).model == str(folder)
+    monkeypatch.setattr("sos_lightning.models.load_policy", sys.exit)
+    with pytest.raises(SystemExit) as loaded:
+        solve({"nums": nums, "target": 24})
+    assert loaded.value.code == str(folder)
 
 
 def test_evaluate_writes_each_row_of_any_task_with_its_responses(tmp_path, monkeypatch):

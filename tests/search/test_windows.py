@@ -147,7 +147,7 @@ def test_a_hint_may_be_longer_than_the_window():
     [
         (PUPIL, Problem((97, 89, 83), 50), 32),
         pytest.param(
-            str(shipped_model("countdown")),
+            str(shipped_model("countdown", Problem((1, 2, 3), 6))),
             Problem((12, 47, 85, 33, 70, 10), 61),
             256,
             marks=pytest.mark.slow,
