@@ -84,6 +84,16 @@ def test_steps_on_four_numbers_or_more_are_skipped_only_in_the_first_of_two_laps
     assert {line[1] for line in lines(trace) if re.search(" [-+*/] ", line)} == levels
 
 
+@pytest.mark.parametrize(("skip", "high", "levels"), [(1.0, 0.0, "4"), (0.0, 1.0, "")])
+def test_skip_high_takes_the_place_of_skip_on_four_numbers(skip, high, levels):
+    options = {"skip": skip, "skip_high": high}
+    problem = Problem((61, 37, 53, 71), 13)
+    first_lap = taught(problem, again=True, **options)["search_path"].partition("@4 #6")[0]
+    assert {line[1] for line in lines(first_lap) if re.search(" [-+*/] ", line)} == {*levels}
+    with pytest.raises(UserError, match="skip_high needs again"):
+        taught(problem, **options)
+
+
 @pytest.mark.parametrize(("numbers", "last"), [(5, 19), (6, 14)])
 def test_a_second_lap_is_taken_only_where_the_dialect_has_its_places(numbers, last):
     problem, options = Problem((2,) * numbers, 97), {"again": True, "late": 1.0, "budget": 1}

@@ -38,6 +38,7 @@ def systematic(
     late: float = 0.0,
     leave: float = 0.0,
     again: bool = False,
+    skip_high: float | None = None,
     blind: bool = False,
 ) -> Iterator[Event]:
     """Depth first, with a last step only where it ends `near` the target.
@@ -47,12 +48,15 @@ def systematic(
     `late`, and goes back after a step with the chance `leave`, so that a short trace shows every
     level. At the `budget` it breaks off, and does not give up: a pupil cannot count that far.
 
-    With `again`, the first lap may `skip` at every level, and a search of up to five numbers has a
-    second lap, which has no `skip`. If `blind`, it looks at the target for a last step only. It
-    then tries large numbers in any proportion, but puts most of them off to a second lap.
+    With `again`, a search of up to five numbers has a second lap, which has no `skip`. The first
+    lap then leaves out steps on more numbers too, with the chance `skip_high`, or else `skip`.
+    If `blind`, it looks at the target for a last step only. It then tries large numbers in any
+    proportion, but puts most of them off to a second lap.
     """
     require_whole("near", near, 0)
-    for name, chance in (("skip", skip), ("late", late), ("leave", leave)):
+    require(again or skip_high is None, "skip_high needs again")
+    high = skip if skip_high is None else skip_high
+    for name, chance in (("skip", skip), ("skip_high", high), ("late", late), ("leave", leave)):
         require_chance(name, chance)
     for name, switch in (("again", again), ("blind", blind)):
         require(isinstance(switch, bool), f"{name} must be true or false, not {switch!r}")
@@ -60,9 +64,9 @@ def systematic(
         require_whole("budget", budget, 1)
     target, looks = problem.target, list[Look]()
 
-    def skips(step: Step) -> bool:
+    def skips(step: Step, chance: float) -> bool:
         is_put_off = blind and again and step.result >= WHOLE_BELOW
-        return rng.random() < (max(skip, 1 - skip) if is_put_off else skip)
+        return rng.random() < (max(chance, 1 - chance) if is_put_off else chance)
 
     def descend(node: Node, reached: int, laps: range) -> Iterator[Node]:
         """`reached` is how far from the end of its state the last step's pair went."""
@@ -85,7 +89,7 @@ def systematic(
             if len(rest) == 1 and not blind:
                 steps = [step for step in steps if _in_proportion((*rest, step.result), target)]
             if not lap and (again or not is_high):
-                steps = [step for step in steps if not skips(step)]
+                steps = [step for step in steps if not skips(step, high if is_high else skip)]
             if rest and not steps:
                 looks.append(Look(state, path, place=place))
             for step in steps:
