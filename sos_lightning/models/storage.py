@@ -151,6 +151,7 @@ def open_folder(
 ) -> Stored:
     """A local folder or a Hub name. A peft adapter comes merged into its base model."""
     folder = Path(path)
+    require(not folder.is_file(), f"{path} is a file: `export` makes a checkpoint a folder")
     looks_local = len(folder.parts) > 2 or path.startswith((".", "/")) or folder.suffix == ".ckpt"
     looks_local = looks_local or Path(folder.parts[0] if folder.parts else ".").is_dir()
     is_model = (folder / "config.json").is_file() or (folder / "adapter_config.json").is_file()

@@ -32,3 +32,8 @@ def test_a_blend_refuses_another_model_a_share_above_one_and_a_folder_in_use(fin
         blend(finished, tuned, tmp_path / "blend", share=20)
     with pytest.raises(UserError, match="is not empty"):
         blend(finished, tuned, tuned)
+
+
+def test_a_blend_of_a_checkpoint_says_to_export_it(finished, tmp_path):
+    with pytest.raises(UserError, match="is a file: `export`"):
+        blend(finished, finished() / "checkpoints/last.ckpt", tmp_path / "blend")
