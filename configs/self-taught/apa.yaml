@@ -1,15 +1,18 @@
-# Let the blind teacher's pupil find better searches by itself.
-base: countdown4/apa
-trainer: {max_epochs: 600}
+# Let the blind teacher's pupil learn which steps to leave out of its first lap.
+base: long-search/apa
+trainer: {max_epochs: 110}
 model:
   init_args:
+    task:
+      init_args: {budget: 62, max_windows: null, dead_end_cost: 0.01}
     policy:
-      path: logs/self-taught/pretrain/model
+      path: logs/self-taught/settle/model
+    loss:
+      init_args: {lambda_: 0.015}
+    advantage:
+      init_args: {gamma: 0.98, lam: 0.7}
+    value_loss: {weight: 133.0}  # 2 / lambda, as the policy's gradient is
+    rehearsal: {source: logs/self-taught/second_laps, weight: 300.0, rows: 8}
+    sampling: {chunk_size: 256}
 data:
-  init_args:
-    generate:
-      numbers: 4
-      count: 180000
-      strategy: blind-pruned
-      teacher_options: {leave: 0.1}
-      seed: ${seed_everything}
+  init_args: {source: logs/self-taught/practice, rollouts: 256, batch_size: 16, evaluation_size: 500}

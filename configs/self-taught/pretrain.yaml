@@ -1,11 +1,11 @@
-# Teach a new 0.8M-parameter model the searches of a teacher that tries moves in random order.
-base: countdown4/pretrain
-trainer: {max_steps: 7500}
-data:
+# Teach a new 1.3M-parameter model the searches of a teacher that tries every move in turn.
+base: long-search/basics
+trainer: {max_steps: 9000, check_val_every_n_epoch: 30}
+checkpoint: {every_n_rounds: 5}
+model:
   init_args:
-    generate:
-      numbers: 4
-      count: 180000
-      strategy: blind-pruned
-      teacher_options: {leave: 0.1}
-      seed: ${seed_everything}
+    task:
+      init_args: {budget: 200}
+    schedule: {decay: 0.7, floor: 0.0}
+data:
+  init_args: {source: logs/self-taught/data, batch_size: 32, evaluation_size: 200}

@@ -2,31 +2,29 @@
 run: logs/self-taught
 pretrained: experiments/self-taught/pretrained
 stages:
-  data:  # new traces, since pretraining has seen every one of its own
+  traces:  # as the recipe's `thorough`, on new problems
     command: generate
     numbers: 4
-    count: 288000
-    strategy: blind-pruned
-    teacher-options: {leave: 0.1}
-    dialect: stack
-    seed: 1
-    out: ${out}/data
+    large: 0.2
+    count: 31200
+    held-out-count: 100
+    strategy: systematic
+    teacher-options: {blind: true, near: 6, budget: 200, skip: 0.2, skip_high: 0.0, again: true}
+    dialect: pairs
+    seed: 42
+    out: ${out}/traces
   more:
     command: fit
-    config: self-taught/pretrain
-    data.source: ${out}/data
-    model.policy.config: null
+    config: self-taught/settle
+    data.source: ${out}/traces
     model.policy.path: ${pretrained}
-    # Half the first rates, on a new schedule.
-    model.optimizer.lr: 0.0045
-    model.optimizer.embedding_lr: 0.002
-    model.optimizer.other_lr: 0.001
-    model.schedule.warmup: 0.02
-    trainer.max_steps: 12000
+    trainer.max_steps: 1300
   test: &evaluate
     command: evaluate
+    label: more imitation
     model: ${out}/more/model
-    problems: ${run}/data
+    problems: ${run}/problems
+    budget: 200
     against: ${run}/after.jsonl
     out: ${out}/test.jsonl
   test_targets:

@@ -1,37 +1,52 @@
 # The recipe `self-taught` without its pretraining: it starts from the model in this folder.
-seed: 0
+seed: 2
 pretrained: experiments/self-taught/pretrained
 stages:
-  data:
+  practice: &generate
     command: generate
     numbers: 4
-    count: 180000
+    large: 0.1
+    count: 42000
     held-out-count: 2000
-    strategy: blind-pruned
-    teacher-options: {leave: 0.1}
-    dialect: stack
-    seed: ${seed}
-    out: ${out}/data
+    strategy: systematic
+    teacher-options: {budget: 1}  # no trace is read
+    dialect: pairs
+    seed: 1${seed}
+    out: ${out}/practice
+  second_laps:
+    <<: *generate
+    numbers: 4
+    large: 0.5
+    count: 10000
+    held-out-count: 500
+    teacher-options: {blind: true, near: 6, budget: 200, skip: 1.0, again: true}
+    seed: 2${seed}
+    out: ${out}/second_laps
   apa:
     command: fit
     config: self-taught/apa
     seed_everything: ${seed}
-    data.source: ${out}/data
+    data.source: ${out}/practice
     model.policy.path: ${pretrained}
-  careful:
-    command: fit
-    config: self-taught/careful
-    seed_everything: ${seed}
-    data.source: ${out}/data
-    model.policy.path: ${out}/apa/model
+    model.rehearsal.source: ${out}/second_laps
+  problems:  # the same for every seed, with a teacher that skips nothing
+    command: generate
+    numbers: 4
+    count: 1
+    held-out-count: 2000
+    strategy: systematic
+    teacher-options: {blind: true, near: 6, budget: 200, again: true}
+    dialect: pairs
+    out: ${out}/problems
   before: &evaluate
     command: evaluate
     model: ${pretrained}
-    problems: ${out}/data
+    problems: ${out}/problems
+    budget: 200
     out: ${out}/before.jsonl
   after:
     <<: *evaluate
-    model: ${out}/careful/model
+    model: ${out}/apa/model
     against: ${out}/before.jsonl
     out: ${out}/after.jsonl
   before_targets:
@@ -40,7 +55,7 @@ stages:
     out: ${out}/before_targets.jsonl
   after_targets:
     <<: *evaluate
-    model: ${out}/careful/model
+    model: ${out}/apa/model
     split: test_targets
     against: ${out}/before_targets.jsonl
     out: ${out}/after_targets.jsonl

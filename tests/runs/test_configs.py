@@ -48,7 +48,7 @@ def test_a_config_changes_its_bases_only_where_it_says():
     }
 
 
-@pytest.mark.parametrize("folder", ["countdown3", "countdown4", "maze", "self-taught"])
+@pytest.mark.parametrize("folder", ["countdown3", "countdown4", "maze"])
 def test_a_folders_two_stages_generate_one_data_set_between_them(folder):
     first, second = (
         get(make_plan("fit", [f"--config={folder}/{name}"]).settings, "data.init_args.generate")
