@@ -1,4 +1,4 @@
-# Four-number Countdown from a teacher that prefers no move. After it, only the reward teaches.
+# Four-number Countdown from a blind teacher. Only the reward teaches what to leave out.
 seed: 2
 stages:
   data: &generate
@@ -56,7 +56,7 @@ stages:
     data.source: ${out}/practice
     model.policy.path: ${out}/settle/model
     model.rehearsal.source: ${out}/second_laps
-  problems:  # the same for every seed, with a teacher that skips nothing
+  problems:  # the same for every seed, with a teacher that skips nothing by chance
     command: generate
     numbers: 4
     count: 1

@@ -29,7 +29,7 @@ stages:
     data.source: ${out}/practice
     model.policy.path: ${pretrained}
     model.rehearsal.source: ${out}/second_laps
-  problems:  # the same for every seed, with a teacher that skips nothing
+  problems:  # the same for every seed, with a teacher that skips nothing by chance
     command: generate
     numbers: 4
     count: 1
