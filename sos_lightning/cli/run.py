@@ -157,11 +157,11 @@ def _suggest(stages: Sequence[Stage], out: Path) -> None:
         return
     if problem := example_arguments(read_json(model / CARD).get("task", {})):
         line = ["solve", "--model", str(model), *problem]
-    else:
-        last = RunFolder(
-            [stage.output(out) or out for stage in stages if stage.command == "fit"][-1]
-        )
+    elif trained := [stage.output(out) or out for stage in stages if stage.command == "fit"]:
+        last = RunFolder(trained[-1])
         line = ["validate", "--ckpt_path", str(last.best if last.best.is_file() else last.last)]
+    else:
+        return
     print(f"Try:     sos-lightning {shlex.join(line)}")
 
 

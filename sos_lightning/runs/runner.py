@@ -161,7 +161,11 @@ class RecipeRun:
 
 
 def _copy_model(stages: Sequence[Stage], out: Path) -> None:
-    trained = [path for stage in stages if stage.command == "fit" and (path := stage.output(out))]
-    if trained and RunFolder(trained[-1]).model.is_dir():
+    made = [
+        RunFolder(path).model if stage.command == "fit" else path
+        for stage in stages
+        if stage.command in ("fit", "blend") and (path := stage.output(out))
+    ]
+    if made and made[-1].is_dir():
         with atomic_folder(out / "model") as folder:
-            shutil.copytree(RunFolder(trained[-1]).model, folder, dirs_exist_ok=True)
+            shutil.copytree(made[-1], folder, dirs_exist_ok=True)

@@ -24,6 +24,15 @@ def test_a_blend_lies_its_share_of_the_way_to_the_start(finished, tmp_path):
     assert cards[2] == cards[0] | {"critic": None}
 
 
+def test_a_recipe_that_ends_with_a_blend_gives_that_model(finished, tmp_path):
+    models = {"model": finished() / "model", "start": finished("supervised") / "model"}
+    stage = {"command": "blend", **models, "share": 0.25, "out": "${out}/blend"}
+    (tmp_path / "recipe.yaml").write_text(json.dumps({"stages": {"blend": stage}}, default=str))
+    toys.command("run", tmp_path / "recipe.yaml", "--out", tmp_path / "run")
+    given, blended = (tmp_path / "run" / name / "model.safetensors" for name in ("model", "blend"))
+    assert given.read_bytes() == blended.read_bytes()
+
+
 def test_a_blend_refuses_another_model_a_share_above_one_and_a_folder_in_use(finished, tmp_path):
     tuned = finished() / "model"
     with pytest.raises(UserError, match="cannot have started from"):
