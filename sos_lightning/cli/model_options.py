@@ -64,7 +64,7 @@ def chosen_policy(parsed: argparse.Namespace, with_critic: bool = False) -> "Pol
     if (parsed.max_new_tokens or 0) >= policy.context:
         print(
             f"note: --max-new-tokens {parsed.max_new_tokens} is past the model's context of "
-            f"{policy.context} tokens, so a response stops where that ends",
+            f"{policy.context} tokens, which is the limit that holds",
             file=sys.stderr,
         )
     return policy.to(parsed.device)

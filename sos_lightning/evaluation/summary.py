@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
+from math import inf
 from statistics import fmean, median
 from typing import Any
 
@@ -107,6 +108,9 @@ def subset(lines: Sequence[Row], chosen: Sequence[bool]) -> dict[str, Any]:
 
 def by_samples(lines: Sequence[Row], samples: int) -> dict[str, dict[str, float]]:
     """What more samples buy, and at how many tokens. A problem's lines are adjacent."""
+    # It takes no verifier to see that a search is over its budget.
+    late = {"answer": None, "value": -inf}
+    choices = [{**line, **late} if line.get("stopped") == "step budget" else line for line in lines]
 
     def voted(k: int, own: Sequence[Row]) -> float:
         return majority_vote(_column(own[:k], "solved"), _column(own[:k], "answer"))
@@ -116,10 +120,10 @@ def by_samples(lines: Sequence[Row], samples: int) -> dict[str, dict[str, float]
 
     rates = {
         "pass_at": _means(lines, samples, lambda k, own: pass_at(k, _column(own, "solved"))),
-        "majority_vote": _means(lines, samples, voted),
+        "majority_vote": _means(choices, samples, voted),
         "tokens_at": _means(lines, samples, lambda k, own: k * fmean(_column(own, "tokens"))),
     }
-    return rates | ({"best_of": _means(lines, samples, chosen)} if "value" in lines[0] else {})
+    return rates | ({"best_of": _means(choices, samples, chosen)} if "value" in lines[0] else {})
 
 
 def _means(

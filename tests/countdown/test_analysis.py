@@ -131,6 +131,14 @@ def test_the_critics_best_of_n_and_the_vote_are_counted_with_their_tokens(evalua
     assert [line["stopped"] for line in lines] == ["solved"] * 3 + ["gave up"]
 
 
+def test_a_search_over_its_budget_neither_votes_nor_is_the_critics_choice(evaluate):
+    options = "--samples=3", "--temperature=1", "--budget=2"
+    summary, lines = evaluate(taught(EASY), [DETOUR, DETOUR, DIRECT], *options, critic=True)
+    assert [line["stopped"] for line in lines] == ["step budget", "step budget", "solved"]
+    assert summary["majority_vote"] == {"1": 0, "2": 0, "3": 1}
+    assert summary["best_of"] == pytest.approx({"1": 1 / 3, "2": 2 / 3, "3": 1})
+
+
 def test_a_trace_is_valued_where_step_credit_trains_the_critic(evaluate):
     answers = [DIRECT, "3 + 4 7 @ 3 4 5 fail", "3 + 4 7 @ 5 7 5 + 7 12", "fail"]
     _, lines = evaluate(taught(EASY) * 4, answers, critic=True)
