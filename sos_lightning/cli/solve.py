@@ -11,7 +11,7 @@ from sos_lightning.cli.printing import printable
 from sos_lightning.cli.puzzle_options import puzzle_options
 from sos_lightning.errors import require
 from sos_lightning.evaluation.solving import Solution, keep_trying, shipped_model
-from sos_lightning.tasks.search import Puzzle, load_puzzle, view
+from sos_lightning.tasks.search import Puzzle, SearchTask, load_puzzle, view
 from sos_lightning.tasks.search.problem_files import parse_problem, read_problems
 from sos_lightning.tasks.search.tree import MOST_UNFOLDED, show_grid, show_tree
 
@@ -47,7 +47,7 @@ def execute(parsed: argparse.Namespace) -> dict[str, Any]:
             tree.fold()
         drawn = show_grid(tree) if tree.grid else show_tree(tree)
         print(printable("\n".join(filter(None, [tree.picture, drawn, tree.ending]))))
-    print(printable(_verdict(puzzle, problem, solution)))
+    print(printable(_verdict(task, problem, solution)))
     if solution.note:
         print(solution.note)
     return line | {"answer": solution.answer, "attempts": solution.attempts}
@@ -61,14 +61,18 @@ def _problem(puzzle: Puzzle, words: Sequence[str]) -> Any:
     return puzzle.problem(rows[0])
 
 
-def _verdict(puzzle: Puzzle, problem: Any, solution: Solution) -> str:
+def _verdict(task: SearchTask, problem: Any, solution: Solution) -> str:
     line, again = solution.line, solution.attempts > 1
     steps = f"{line['explored']} explored steps"
     if solution.solved:
         attempt = f" on attempt {solution.attempts}, after {solution.tokens:,} tokens in all,"
         longer = "" if line["optimal"] else "\nA cheaper solution exists."
         return f"Solved{attempt * again} in {steps}: {solution.answer}{longer}"
-    effort = f"{solution.attempts} attempts, of which this is the first" if again else steps
-    if puzzle.solve(problem) is None:
-        return f"Not solved after {effort}. No solution exists."
-    return f"Not solved after {effort}. A solution exists. More --attempts may find one."
+    effort, more = f"after {steps}", "More --attempts"
+    if line["stopped"] == "step budget":
+        effort, more = f"within {task.budget} steps", "A larger --budget or more --attempts"
+    if again:
+        effort = f"after {solution.attempts} attempts, of which this is the first"
+    if task.puzzle.solve(problem) is None:
+        return f"Not solved {effort}. No solution exists."
+    return f"Not solved {effort}. A solution exists. {more} may find one."

@@ -86,6 +86,11 @@ def test_with_no_model_the_shipped_one_solves_a_problem(capsys):
     ]
 
 
+def test_a_search_that_the_budget_ends_says_so(capsys):
+    assert not toys.command("solve", "--target", 24, 6, 7, 8, 9, "--budget", 2)["solved"]
+    assert "within 2 steps. A solution exists. A larger --budget" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("device", ["meta", "hpu", "cuda:99", "abacus"])
 def test_an_unusable_device_is_named(device):
     with pytest.raises(UserError, match=f"--device {device} cannot be used here"):
