@@ -106,9 +106,10 @@ def time_sampling(given: dict[str, Any], tokens: Callable[[int], int]) -> dict[s
 
 
 def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    # Linux's `ru_maxrss` starts at the parent's peak.
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 2**10
 
 
 def serve(*measurements: Callable[..., dict[str, float]]) -> None:

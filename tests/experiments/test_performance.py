@@ -2,6 +2,7 @@ import importlib
 import io
 import json
 import subprocess
+import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -152,3 +153,10 @@ def test_scaling_measures_ten_times_the_work(demo):
 def test_a_round_is_profiled(demo, capsys):
     run_script("performance/profile_round.py", "--toy", "--demo", demo)
     assert "Self CPU time total" in capsys.readouterr().out
+
+
+def test_a_measurements_peak_memory_is_not_its_parents():
+    held = torch.ones(2**28)
+    line = [sys.executable, "-c", "import work; print(work.peak_megabytes())"]
+    peak = float(subprocess.check_output(line, cwd=EXPERIMENTS / "performance"))
+    assert 50 < peak < held.nbytes / 2**20
