@@ -1,5 +1,7 @@
 """Write a model, an adapter and a tokenizer so that transformers reads the same ones back."""
 
+import shutil
+from contextlib import suppress
 from copy import copy
 from pathlib import Path
 from typing import Any
@@ -49,6 +51,13 @@ def save_adapter(
     own = peft.get_peft_model_state_dict(model, weights, save_embedding_layers=False)
     named = {f"base_model.model.{name}": weight.contiguous() for name, weight in own.items()}
     save_file(named, folder / "adapter_model.safetensors", {"format": "pt"})
+
+
+def match_mode_of_weights(plain: Path) -> None:
+    """Give the weights beside a file its mode. safetensors ignores the umask, and hides them."""
+    for path in plain.parent.glob("*.safetensors"):
+        with suppress(OSError):  # Some mounts have no modes.
+            shutil.copymode(plain, path)
 
 
 def save_tokenizer(tokenizer: PreTrainedTokenizerBase, folder: Path, trust: bool) -> None:

@@ -30,7 +30,7 @@ from sos_lightning.files.versions import FORMAT_VERSIONS, check_version
 from sos_lightning.models.critic import Critic
 from sos_lightning.models.freezing import add_adapters, merge_adapters
 from sos_lightning.models.policy import Policy
-from sos_lightning.models.saving import load_our_tokenizer, save_tokenizer
+from sos_lightning.models.saving import load_our_tokenizer, match_mode_of_weights, save_tokenizer
 
 CARD = "sos_lightning.json"
 CRITIC = "critic.safetensors"
@@ -52,6 +52,7 @@ class Stored:
         if self.critic_weights:
             save_file(self.critic_weights, folder / CRITIC)
         write_json(folder / CARD, {"format_version": FORMAT_VERSIONS["model"], **self.card})
+        match_mode_of_weights(folder / CARD)
 
 
 @contextmanager

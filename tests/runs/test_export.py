@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -142,3 +143,12 @@ def test_a_downloaded_model_samples_as_generate_does():
 @pytest.mark.slow
 def test_an_export_after_rl_keeps_the_models_dropout_settings(finished):
     assert AutoModelForCausalLM.from_pretrained(finished() / "model").config.resid_pdrop == 0.1
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o077, 0o600)])
+def test_exported_weights_are_as_readable_as_the_umask_says(finished, request, umask, mode):
+    checkpoint, before = finished() / "checkpoints/last.ckpt", os.umask(umask)
+    request.addfinalizer(lambda: os.umask(before))
+    toys.command("export", checkpoint, "--out", "model")
+    modes = {path.name: path.stat().st_mode & 0o777 for path in Path("model").glob("*.safetensors")}
+    assert modes == {"model.safetensors": mode, "critic.safetensors": mode}

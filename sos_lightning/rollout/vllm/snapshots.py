@@ -18,7 +18,7 @@ from sos_lightning.errors import require
 from sos_lightning.files.atomic import atomic_folder
 from sos_lightning.models.bases import digests
 from sos_lightning.models.policy import Policy
-from sos_lightning.models.saving import save_adapter
+from sos_lightning.models.saving import match_mode_of_weights, save_adapter
 from sos_lightning.models.storage import BASE
 from sos_lightning.rollout.vllm.locks import Lock
 from sos_lightning.rollout.vllm.probes import Probe, adapter_of, sent_weights
@@ -76,8 +76,7 @@ class Snapshot:
             published = revert_weight_conversion(model, buffers | rounded)  # an expert a tensor
             tensors = {name: one.contiguous() for name, one in published.items()}
             save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-        for path in folder.glob("*.safetensors"):  # it makes them private, whatever the umask
-            shutil.copymode(folder / _HELD, path)
+        match_mode_of_weights(folder / _HELD)
 
 
 def _digest(*parts: object) -> str:
