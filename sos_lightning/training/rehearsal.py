@@ -1,15 +1,17 @@
 """Imitation beside RL, for what the rollouts seldom reach. InstructGPT calls it PPO-ptx."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sos_lightning.errors import require, require_whole
+from sos_lightning.errors import UserError, require, require_whole
 from sos_lightning.files.shipped import locate
 from sos_lightning.models.policy import Policy
+from sos_lightning.rollout.episodes import spell
 from sos_lightning.tasks import Example, Rows, Task
 from sos_lightning.training.demonstrations import NOTHING, Demonstrations, fitted
 from sos_lightning.training.module import PolicyModule
@@ -25,23 +27,35 @@ class Rehearsal:
         weight: Beside the RL loss.
         rows: Demonstrations a minibatch. Each gives one of its windows, at random.
         first_window: False leaves that one out, so that how a response starts is RL's alone.
+        exempt: A regular expression over a window's tokens, each with one space after it. The
+            tokens that it matches are RL's alone.
     """
 
     source: str
     weight: float = 1.0
     rows: int = 16
     first_window: bool = True
+    exempt: str | None = None
 
     def __post_init__(self) -> None:
         require(self.weight > 0, f"rehearsal.weight must be above 0, got {self.weight}")
         require_whole("rehearsal.rows", self.rows, 1)
+        try:
+            re.compile(self.exempt or "")
+        except re.error as error:
+            raise UserError(f"rehearsal.exempt is no regular expression: {error}") from error
 
     def open(self, task: Task, policy: Policy) -> Rows:
         rows = task.rows(locate(self.source), "train")
+        drawn = self.examples(task, policy, rows, range(100 if len(rows) else 0))
         require(
-            len(rows) and self.examples(task, policy, rows, range(100)),
+            drawn,
             f"rehearsal.source, {self.source}, has next to nothing to rehearse: its demonstrations "
             + ("pass the context" if self.first_window else "have no window after the first"),
+        )
+        require(
+            any(one.learned is None or any(one.learned) for one in drawn),
+            f"rehearsal.exempt leaves next to nothing of {self.source} to rehearse",
         )
         return rows
 
@@ -67,4 +81,16 @@ class Rehearsal:
             windows = task.examples([rows[int(random.integers(len(rows)))]], policy.tokenizer)
             if windows := windows[0 if self.first_window else 1 :]:
                 examples.append(windows[random.integers(len(windows))])
-        return [one for one in examples if fitted(one, policy.context, None)]
+        return [self.masked(one, policy) for one in examples if fitted(one, policy.context, None)]
+
+    def masked(self, example: Example, policy: Policy) -> Example:
+        if not self.exempt:
+            return example
+        (spelled,) = spell(policy, [example.prompt + example.response])
+        tokens = [f"{token.strip()} " for token in spelled]
+        owners = np.repeat(np.arange(len(tokens)), list(map(len, tokens)))  # of each character
+        learned = np.ones(len(tokens), bool)
+        for match in re.finditer(self.exempt, "".join(tokens)):
+            learned[owners[match.start() : match.end()]] = False
+        learned = learned[len(example.prompt) :] & (example.learned or True)
+        return replace(example, learned=learned.tolist())

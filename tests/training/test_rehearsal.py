@@ -44,6 +44,21 @@ def test_a_long_demonstration_weighs_more_than_a_short_one():
     assert_close([b - a for a, b in zip(plain, mixed, strict=True)], added, atol=1e-4, rtol=1e-4)
 
 
+def test_exempt_tokens_add_no_gradient_though_their_match_starts_in_the_context():
+    module, plain = gradient(None)
+    exempt = " ".join(toys.WORDS[4:6])
+    _, mixed = gradient(Rehearsal("toy", first_window=False, exempt=exempt))
+    loss = -module.policy.read([[4]], [[5, 6, 7]]).logprobs()[0, 1:].mean()
+    added = torch.autograd.grad(loss, list(module.policy.parameters()), materialize_grads=True)
+    assert_close([b - a for a, b in zip(plain, mixed, strict=True)], added, atol=1e-4, rtol=1e-4)
+
+
+def test_every_match_is_exempt_and_others_turns_stay_unlearned():
+    example = Example([1], [2, 3, 4, 2, 5], [True, True, False, True, True])
+    masked = Rehearsal("toy", exempt=toys.WORDS[2]).masked(example, toys.policy())
+    assert masked.learned == [False, True, False, False, True]
+
+
 @pytest.mark.parametrize("accumulated", [1, 2])
 def test_each_minibatch_rehearses_other_draws(accumulated):
     task, drawn = toys.WriteA(), []
@@ -58,9 +73,11 @@ def test_each_minibatch_rehearses_other_draws(accumulated):
 def test_a_source_with_nothing_to_rehearse_is_refused_before_training():
     with pytest.raises(UserError, match="no window after the first"):
         gradient(Rehearsal("toy", first_window=False), task=toys.WriteA)
+    with pytest.raises(UserError, match="exempt leaves next to nothing"):
+        gradient(Rehearsal("toy", exempt=".*"))
 
 
-@pytest.mark.parametrize("wrong", [{"weight": 0.0}, {"rows": 0}])
-def test_a_rehearsal_of_nothing_is_refused(wrong):
+@pytest.mark.parametrize("wrong", [{"weight": 0.0}, {"rows": 0}, {"exempt": "("}])
+def test_a_rehearsal_with_a_wrong_setting_is_refused(wrong):
     with pytest.raises(UserError, match=f"rehearsal.{next(iter(wrong))}"):
         Rehearsal("toy", **wrong)
