@@ -40,22 +40,22 @@ stages:
     teacher-options: {budget: 1}  # no trace is read
     seed: 1${seed}
     out: ${out}/practice
-  second_laps:
+  laps:  # every first move, and so few steps below them that many searches reach a second lap
     <<: *generate
     numbers: 4
     large: 0.5
     count: 10000
     held-out-count: 500
-    teacher-options: {blind: true, near: 6, budget: 200, skip: 1.0, again: true}
+    teacher-options: {blind: true, near: 6, budget: 200, skip: 0.7, skip_high: 0.0, again: true}
     seed: 2${seed}
-    out: ${out}/second_laps
+    out: ${out}/laps
   apa:
     command: fit
     config: self-taught/apa
     seed_everything: ${seed}
     data.source: ${out}/practice
     model.policy.path: ${out}/settle/model
-    model.rehearsal.source: ${out}/second_laps
+    model.rehearsal.source: ${out}/laps
   problems:  # the same for every seed, with a teacher that skips nothing by chance
     command: generate
     numbers: 4

@@ -12,7 +12,15 @@ model:
     advantage:
       init_args: {gamma: 0.98, lam: 0.7}
     value_loss: {weight: 133.0}  # 2 / lambda, as the policy's gradient is
-    rehearsal: {source: logs/self-taught/second_laps, weight: 300.0, rows: 8}
+    rehearsal:
+      source: logs/self-taught/laps
+      weight: 300.0
+      rows: 8
+      first_window: true
+      # The first lap's lines on three and two numbers, and the word that ends a run of them.
+      exempt: '((@3 #[0-2]|@2 #0) [^@]*)+\S*'
+    optimizer:
+      init_args: {lr: 2.0e-4, embedding_lr: 7.0e-5}
     sampling: {chunk_size: 256}
 data:
   init_args: {source: logs/self-taught/practice, rollouts: 256, batch_size: 16, evaluation_size: 500}
