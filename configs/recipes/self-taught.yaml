@@ -40,7 +40,7 @@ stages:
     teacher-options: {budget: 1}  # no trace is read
     seed: 1${seed}
     out: ${out}/practice
-  laps:  # every first move, and so few steps below them that many searches reach a second lap
+  laps:  # every first move with a small result, and so few below them that many reach a second lap
     <<: *generate
     numbers: 4
     large: 0.5

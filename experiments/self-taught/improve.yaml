@@ -13,7 +13,7 @@ stages:
     dialect: pairs
     seed: 1${seed}
     out: ${out}/practice
-  laps:  # every first move, and so few steps below them that many searches reach a second lap
+  laps:  # every first move with a small result, and so few below them that many reach a second lap
     <<: *generate
     numbers: 4
     large: 0.5

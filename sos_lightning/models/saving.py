@@ -54,7 +54,7 @@ def save_adapter(
 
 
 def match_mode_of_weights(plain: Path) -> None:
-    """Give the weights beside a file its mode. safetensors ignores the umask, and hides them."""
+    """Copy a file's mode to the weights beside it: safetensors writes 0600, whatever the umask."""
     for path in plain.parent.glob("*.safetensors"):
         with suppress(OSError):  # Some mounts have no modes.
             shutil.copymode(plain, path)

@@ -18,7 +18,7 @@ class Example:
     prompt: list[int]
     response: list[int]
     learned: list[bool] | None = None
-    """False on the response's tokens that others wrote, such as a user's later turns."""
+    """False on the response's tokens that are not to be learned, such as a user's later turns."""
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ NOTHING = Example([0], [0], [False])  # stands in where a rank has to make a pas
 class Demonstrations:
     prompts: list[list[int]]
     responses: list[list[int]]
-    learned: dict[int, list[bool]] = field(default_factory=dict)  # of those with others' turns
+    learned: dict[int, list[bool]] = field(default_factory=dict)  # of those learned in part
     left_out: list[bool] = field(default_factory=list)  # of the rows that it was made from
 
     @classmethod

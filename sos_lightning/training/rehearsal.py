@@ -1,4 +1,4 @@
-"""Imitation beside RL, for what the rollouts seldom reach. InstructGPT calls it PPO-ptx."""
+"""Imitation beside RL, for what its gradient does not keep up. InstructGPT calls it PPO-ptx."""
 
 import re
 from collections.abc import Iterator
@@ -27,8 +27,8 @@ class Rehearsal:
         weight: Beside the RL loss.
         rows: Demonstrations a minibatch. Each gives one of its windows, at random.
         first_window: False leaves that one out, so that how a response starts is RL's alone.
-        exempt: A regular expression over a window's tokens, each with one space after it. The
-            tokens that it matches are RL's alone.
+        exempt: A regular expression over a window's tokens, context included, each stripped and
+            followed by one space. The tokens that it matches are RL's alone.
     """
 
     source: str
@@ -53,10 +53,13 @@ class Rehearsal:
             f"rehearsal.source, {self.source}, has next to nothing to rehearse: its demonstrations "
             + ("pass the context" if self.first_window else "have no window after the first"),
         )
-        require(
-            any(one.learned is None or any(one.learned) for one in drawn),
-            f"rehearsal.exempt leaves next to nothing of {self.source} to rehearse",
-        )
+        if self.exempt:
+            masks = [self.unmatched(one, policy) for one in drawn]
+            require(
+                0 < np.concatenate(masks).mean() < 1,
+                f"rehearsal.exempt matches all or none of {self.source}, whose windows read as "
+                f"{''.join(_words(drawn[0], policy))[:80]!r}",
+            )
         return rows
 
     def loss_sums(self, module: PolicyModule, rows: Rows, count: Tensor) -> Iterator[Tensor]:
@@ -86,11 +89,19 @@ class Rehearsal:
     def masked(self, example: Example, policy: Policy) -> Example:
         if not self.exempt:
             return example
-        (spelled,) = spell(policy, [example.prompt + example.response])
-        tokens = [f"{token.strip()} " for token in spelled]
-        owners = np.repeat(np.arange(len(tokens)), list(map(len, tokens)))  # of each character
-        learned = np.ones(len(tokens), bool)
-        for match in re.finditer(self.exempt, "".join(tokens)):
-            learned[owners[match.start() : match.end()]] = False
-        learned = learned[len(example.prompt) :] & (example.learned or True)
+        learned = self.unmatched(example, policy) & (example.learned or True)
         return replace(example, learned=learned.tolist())
+
+    def unmatched(self, example: Example, policy: Policy) -> np.ndarray:
+        """True on the response's tokens that no match of `exempt` overlaps."""
+        words = _words(example, policy)
+        owners = np.repeat(np.arange(len(words)), list(map(len, words)))  # of each character
+        unmatched = np.ones(len(words), bool)
+        for match in re.finditer(self.exempt or "", "".join(words)):
+            unmatched[owners[match.start() : match.end()]] = False
+        return unmatched[len(example.prompt) :]
+
+
+def _words(example: Example, policy: Policy) -> list[str]:
+    (tokens,) = spell(policy, [example.prompt + example.response])
+    return [f"{token.strip()} " for token in tokens]

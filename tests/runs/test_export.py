@@ -145,6 +145,7 @@ def test_an_export_after_rl_keeps_the_models_dropout_settings(finished):
     assert AutoModelForCausalLM.from_pretrained(finished() / "model").config.resid_pdrop == 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o077, 0o600)])
 def test_exported_weights_are_as_readable_as_the_umask_says(finished, request, umask, mode):
     checkpoint, before = finished() / "checkpoints/last.ckpt", os.umask(umask)

@@ -1,9 +1,17 @@
+import re
+from random import Random
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 from sos_lightning.errors import UserError
+from sos_lightning.files.settings import read_yaml
+from sos_lightning.files.shipped import CONFIGS
 from sos_lightning.tasks import Example
+from sos_lightning.tasks.countdown import CountdownTask
+from sos_lightning.tasks.countdown.problem import Problem
+from sos_lightning.tasks.countdown.systematic_teacher import systematic
 from sos_lightning.training import Rehearsal, RolloutDataModule
 from tests import toys
 from tests.training.test_reinforcement import one_batch, watch
@@ -73,11 +81,36 @@ def test_each_minibatch_rehearses_other_draws(accumulated):
 def test_a_source_with_nothing_to_rehearse_is_refused_before_training():
     with pytest.raises(UserError, match="no window after the first"):
         gradient(Rehearsal("toy", first_window=False), task=toys.WriteA)
-    with pytest.raises(UserError, match="exempt leaves next to nothing"):
-        gradient(Rehearsal("toy", exempt=".*"))
+
+
+@pytest.mark.parametrize("exempt", [".*", "typo"])
+def test_an_exemption_of_all_or_nothing_is_refused_before_training(exempt):
+    with pytest.raises(UserError, match="exempt matches all or none"):
+        gradient(Rehearsal("toy", exempt=exempt))
 
 
 @pytest.mark.parametrize("wrong", [{"weight": 0.0}, {"rows": 0}, {"exempt": "("}])
 def test_a_rehearsal_with_a_wrong_setting_is_refused(wrong):
     with pytest.raises(UserError, match=f"rehearsal.{next(iter(wrong))}"):
         Rehearsal("toy", **wrong)
+
+
+def test_the_self_taught_exemption_keeps_first_moves_and_the_second_lap_and_no_other_choice():
+    settings = read_yaml(CONFIGS / "self-taught/apa.yaml")["model"]["init_args"]["rehearsal"]
+    task, unsolvable = CountdownTask("pairs"), Problem((2, 4, 6, 8), 97)
+
+    def trace(skip):
+        options = {"blind": True, "again": True, "near": 100, "skip": skip, "skip_high": 0.0}
+        events = systematic(unsolvable, Random(0), puzzle=task.puzzle, **options)
+        return task.text.write(unsolvable, events)
+
+    whole, pruned = trace(0.0), trace(1.0)
+    kept = re.sub(settings["exempt"], "", whole)
+    assert whole != pruned
+    assert kept == re.sub(settings["exempt"], "", pruned)
+    first_lap, start, second_lap = whole.partition("#6 ")
+    first_moves = re.findall(r"@4 (#[^@]*)", first_lap)
+    assert len(first_moves) > 6
+    assert all(move in kept for move in first_moves)
+    assert second_lap
+    assert kept.endswith(start + second_lap)
