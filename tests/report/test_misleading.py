@@ -107,7 +107,7 @@ def test_two_scales_of_reward_share_no_table_or_chart(make_run, browse):
 @pytest.mark.parametrize(
     ("name", "rows"),
     [
-        ("self-taught/run", ["Teacher", "apa", "settle"]),
+        ("self-taught/seed1", ["Teacher", "apa", "settle"]),
         ("sentiment", ["apa: rl", "ppo: rl", "distilbert/distilgpt2"]),
     ],
 )
