@@ -69,6 +69,7 @@ class Rehearsal:
         start = self.rows * batches
         places = range(start + trainer.global_rank, start + self.rows, trainer.world_size)
         examples = self.examples(module.task, module.policy, rows, places)
+        examples = [self.masked(one, module.policy) for one in examples]
         batch = Demonstrations.of(examples or [NOTHING])
         tokens = batch.mask(range(len(batch.responses)), module.device).sum()
         count, tokens = module.total(torch.stack([count, tokens]))
@@ -84,7 +85,7 @@ class Rehearsal:
             windows = task.examples([rows[int(random.integers(len(rows)))]], policy.tokenizer)
             if windows := windows[0 if self.first_window else 1 :]:
                 examples.append(windows[random.integers(len(windows))])
-        return [self.masked(one, policy) for one in examples if fitted(one, policy.context, None)]
+        return [one for one in examples if fitted(one, policy.context, None)]
 
     def masked(self, example: Example, policy: Policy) -> Example:
         if not self.exempt:
